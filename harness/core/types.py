@@ -1,0 +1,143 @@
+"""Tasks, states, episodes and groups."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, NamedTuple, TypeAlias
+
+State: TypeAlias = Any
+"""An immutable snapshot of a world. Only the environment that made it looks inside."""
+
+
+@dataclass(frozen=True)
+class Task:
+    id: str
+    split: str
+    kind: str
+    measures: Mapping[str, float] = field(default_factory=dict, compare=False)
+    """Complexity measures, copied into `scores.csv`."""
+
+
+class Effect(NamedTuple):
+    """Facts that came to hold of one thing, named by its type."""
+
+    subject: str
+    facts: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"{self.subject} ({', '.join(self.facts)})"
+
+
+Checkpoint: TypeAlias = tuple[Effect, ...]
+"""A task-relevant change from the initial state, sorted so that equal changes compare equal."""
+
+
+@dataclass(frozen=True)
+class Tool:
+    """Something the agent can call, with one string argument."""
+
+    name: str
+    description: str
+    parameter: str
+    reply: str = ""
+    """What a call is answered with, unless it is the environment's own action."""
+    ends_episode: bool = False
+
+
+@dataclass(frozen=True)
+class Brief:
+    """What an episode is to be. `Brief(task)` is the benchmark's own episode."""
+
+    task: Task
+    system: str | None = None
+    """The role, if not the environment's solver."""
+    hidden: bool = False
+    """Use only the task's scene: its text is not shown and its goal is off. Tracks states."""
+    goal: str | None = None
+    """A task to pose in a hidden scene."""
+    until: Callable[[State, State], bool] | None = None
+    """Success in a hidden scene, given the initial and the present state."""
+    plan: tuple[str, ...] = ()
+    """Actions to show as a hint. None of them is executed."""
+    tools: tuple[Tool, ...] = ()
+    """Tools besides the environment's action."""
+    max_turns: int | None = None
+    reminder: str = ""
+    """Added to the last observations before the turn limit."""
+
+
+class Call(NamedTuple):
+    tool: str
+    argument: str
+
+
+class Observation(NamedTuple):
+    text: str
+    success: bool = False
+    done: bool = False
+    valid: bool = True
+    """Whether the environment carried the action out."""
+
+
+class StopReason(StrEnum):
+    SUCCESS = "success"
+    ENVIRONMENT = "environment"
+    """The environment ended the episode without a success."""
+    DECLARED = "declared"
+    """The agent called a tool that ends the episode."""
+    TURN_LIMIT = "turn_limit"
+    TOKEN_LIMIT = "token_limit"
+    CONTEXT_LIMIT = "context_limit"
+
+
+@dataclass(frozen=True)
+class Turn:
+    reply: str
+    call: Call | None
+    """None when the reply could not be parsed."""
+    observation: str
+    acted: bool
+    """Whether this was an action, and the environment carried it out."""
+    state: State = None
+    """The state after the turn, in a hidden scene."""
+
+
+@dataclass
+class Episode:
+    """One rollout, as text and as the very token ids that were sampled and shown."""
+
+    task: Task
+    opening: str
+    prompt: list[int]
+    start: State = None
+    turns: list[Turn] = field(default_factory=list)
+    tokens: list[int] = field(default_factory=list)
+    """Everything after the prompt: replies and observations."""
+    sampled: list[int] = field(default_factory=list)
+    """Indices into `tokens` of those that the policy sampled."""
+    logprobs: list[float] = field(default_factory=list)
+    """The sampler's log-probability of each sampled token."""
+    stop: StopReason = StopReason.TURN_LIMIT
+    training_prompt: list[int] | None = None
+    """The prompt to train under, where it is not the one sampled under."""
+
+    @property
+    def success(self) -> bool:
+        return self.stop is StopReason.SUCCESS
+
+
+@dataclass(frozen=True)
+class Group:
+    """Episodes whose rewards are compared with each other."""
+
+    episodes: Sequence[Episode]
+    rewards: Sequence[float]
+
+    @property
+    def collapsed(self) -> bool:
+        return len(set(self.rewards)) <= 1
+
+
+class AdapterVersion(NamedTuple):
+    name: str
+    version: int

@@ -1,0 +1,1 @@
+"""Environments: one interface, and the worlds behind it."""

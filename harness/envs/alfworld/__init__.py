@@ -1,0 +1,1 @@
+"""ALFWorld: a PDDL engine, the official games, and generated ones."""

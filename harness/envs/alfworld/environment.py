@@ -1,0 +1,92 @@
+"""What `alfworld` and `alfworld_lite` share: everything but where their games come from."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from functools import cached_property, lru_cache
+from random import Random
+from typing import Any, Literal
+
+from pydantic import Field
+
+from harness.core.settings import Settings
+from harness.core.types import Observation, Task
+from harness.envs.alfworld.engine import Game
+from harness.envs.alfworld.facts import GameError
+from harness.envs.alfworld.goals import Goal
+from harness.envs.alfworld.player import Player, Priors, count_priors
+from harness.envs.alfworld.prompts import ACT, PROMPTS, manual
+from harness.envs.alfworld.scripts import write_script
+from harness.envs.alfworld.states import AlfWorldStates, Snapshot
+from harness.envs.alfworld.upstream_engine import EnginePool
+from harness.envs.base import Environment, Script, Session
+
+PRIOR_GAMES = 300
+
+
+class AlfWorldSettings(Settings):
+    engine: Literal["own", "official"] = Field(
+        "own", description="`official` plays on the `alfworld` package (extra `alfworld`)."
+    )
+
+
+class AlfWorldSession(Session):
+    def __init__(self, game: Game, hidden: bool) -> None:
+        self._game = game
+        self._facts = game.start
+        self._hidden = hidden
+        self.opening = game.scene if hidden else game.opening
+        self.manual = manual(game.rules)
+
+    async def step(self, action: str) -> Observation:
+        before = self._facts
+        text, self._facts = self._game.step(before, action)
+        won = not self._hidden and self._game.won(self._facts)
+        return Observation(text, success=won, done=won, valid=self._facts is not before)
+
+    async def state(self) -> Snapshot:
+        return Snapshot(self._game, self._facts)
+
+    @property
+    def admissible(self) -> list[str]:
+        return self._game.admissible(self._facts)
+
+
+class AlfWorld(Environment):
+    settings_type = AlfWorldSettings
+    prompts = PROMPTS
+    action = ACT
+    max_turns = 50
+    states = AlfWorldStates()
+
+    def __init__(self, settings: AlfWorldSettings | None = None) -> None:
+        super().__init__(settings)
+        self.game = lru_cache(maxsize=256)(self._load)
+        self._pool = EnginePool() if self.settings.engine == "official" else None
+        self.max_sessions = self._pool.size if self._pool else None
+
+    @abstractmethod
+    def source(self, task: Task) -> Mapping[str, Any]:
+        """The content of the task's `game.tw-pddl`."""
+
+    async def open(self, task: Task, *, hidden: bool = False) -> Session:
+        if self._pool:
+            return self._pool.open(self.source(task), self.game(task), hidden)
+        return AlfWorldSession(self.game(task), hidden)
+
+    def script(self, task: Task, rng: Random) -> Script:
+        return write_script(task, self.game(task), self._priors, rng)
+
+    def _reference_actions(self, task: Task) -> tuple[str, ...]:
+        player = Player(self.game(task), self._priors, Random(task.id))
+        return player.demonstrate(Goal.of_task(task.id))
+
+    def _load(self, task: Task) -> Game:
+        try:
+            return Game(self.source(task))
+        except GameError as error:
+            raise GameError(f"{task.id}: {error}") from error
+
+    @cached_property
+    def _priors(self) -> Priors:
+        tasks = self.tasks(self.splits.train)
+        return count_priors(map(self._load, tasks[:: max(1, len(tasks) // PRIOR_GAMES)]))

@@ -1,0 +1,152 @@
+"""The environment interface."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import Any, ClassVar, NamedTuple
+
+from harness.core.errors import HarnessError, unknown
+from harness.core.plugins import load_plugin
+from harness.core.settings import Settings
+from harness.core.types import Brief, Call, Checkpoint, Observation, State, Task, Tool, Turn
+
+SUB_FINISH = Tool(
+    "sub_finish", "Declare a subtask that you have just completed.", "description", "Noted."
+)
+FINISH = Tool(
+    "finish", "Declare the whole task that you have carried out.", "description", ends_episode=True
+)
+
+
+class Splits(NamedTuple):
+    train: str
+    validation: str
+    """For learning curves and tuning."""
+    test: str
+
+
+@dataclass(frozen=True)
+class Prompts:
+    """An environment's wording for each role."""
+
+    solver: str
+    proposer: str
+    subtasks: str
+    """Follows `proposer` when subtasks are to be declared."""
+    one_shot: str
+    goal: str
+    """Poses `{goal}` after the opening of a scene whose own task is hidden."""
+    reminder: str = "You are nearly out of turns. Call finish now."
+    plan: str = "A plan, which may be incomplete: {actions}"
+
+    def proposer_brief(self, scene: Task, max_turns: int, *, subtasks: bool = True) -> Brief:
+        """An episode in which the agent invents a task, carries it out and declares it."""
+        return Brief(
+            scene,
+            system=f"{self.proposer} {self.subtasks}" if subtasks else self.proposer,
+            hidden=True,
+            tools=(SUB_FINISH, FINISH) if subtasks else (FINISH,),
+            max_turns=max_turns,
+            reminder=self.reminder,
+        )
+
+
+class Script(NamedTuple):
+    """Scripted play in one role, from which a `nano` model learns."""
+
+    brief: Brief
+    calls: Sequence[Call]
+
+
+class Session(ABC):
+    """One episode's world. It is used once."""
+
+    opening: str
+    manual: str
+    """How to write actions in this world; it goes into the system prompt."""
+
+    @abstractmethod
+    async def step(self, action: str) -> Observation: ...
+
+    async def state(self) -> State:
+        """A snapshot for the environment's `StateModel`."""
+        return None
+
+    async def close(self) -> None:
+        """Release whatever the episode holds."""
+        return
+
+
+class StateModel(ABC):
+    """What an environment knows about its states. Self-play needs it."""
+
+    @abstractmethod
+    def change(self, start: State, end: State, description: str) -> Checkpoint:
+        """What changed, as far as it matters to a task described so."""
+
+    @abstractmethod
+    def satisfies(self, checkpoint: Checkpoint, start: State, end: State) -> bool:
+        """Whether the change from `start` to `end` meets the checkpoint."""
+
+    @abstractmethod
+    def action_type(self, action: str) -> str: ...
+
+    @abstractmethod
+    def mentions(self, text: str) -> frozenset[str]:
+        """The kinds of thing that a description or an action names."""
+
+    @abstractmethod
+    def contributing(self, start: State, turns: Sequence[Turn], description: str) -> set[int]:
+        """Indices of the turns that brought about the change reached by the last one."""
+
+
+class Environment(ABC):
+    settings_type: ClassVar[type[Settings]] = Settings
+    splits: ClassVar[Splits]
+    prompts: ClassVar[Prompts]
+    action: ClassVar[Tool]
+    max_turns: ClassVar[int]
+    """The benchmark's turn limit."""
+    states: StateModel | None = None
+    max_sessions: int | None = None
+    """How many sessions may be open at once, if that is limited."""
+
+    def __init__(self, settings: Any = None) -> None:
+        self.settings = settings or self.settings_type()
+
+    def tasks(self, split: str) -> Sequence[Task]:
+        if split not in self.splits:
+            raise unknown("split", split, self.splits)
+        return self._tasks(split)
+
+    def task(self, task_id: str) -> Task:
+        for split in reversed(self.splits):
+            for task in self.tasks(split):
+                if task.id == task_id:
+                    return task
+        raise HarnessError(f"There is no task {task_id!r}.")
+
+    def reference_actions(self, task: Task) -> tuple[str, ...]:
+        """Actions that win a training task."""
+        if task.split != self.splits.train:
+            raise HarnessError(f"Only training tasks have reference actions, not {task.id}.")
+        return self._reference_actions(task)
+
+    @abstractmethod
+    async def open(self, task: Task, *, hidden: bool = False) -> Session:
+        """Start an episode. A hidden task is not shown, and reaching its goal does nothing."""
+
+    def script(self, task: Task, rng: Random) -> Script:
+        """Imperfect play of a training task, in a role drawn at random."""
+        raise HarnessError(f"{type(self).__name__} has no scripted play to pretrain on.")
+
+    @abstractmethod
+    def _tasks(self, split: str) -> Sequence[Task]: ...
+
+    def _reference_actions(self, task: Task) -> tuple[str, ...]:
+        raise HarnessError(f"{type(self).__name__} has no reference actions.")
+
+
+def environment_type(name: str) -> type[Environment]:
+    return load_plugin("environment", name, Environment)
