@@ -125,6 +125,14 @@ class Episode:
     def success(self) -> bool:
         return self.stop is StopReason.SUCCESS
 
+    def transcript(self) -> dict[str, object]:
+        return {
+            "task_id": self.task.id,
+            "opening": self.opening,
+            "turns": [(turn.reply, turn.observation) for turn in self.turns],
+            "stop": self.stop,
+        }
+
 
 @dataclass(frozen=True)
 class Group:

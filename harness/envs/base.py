@@ -113,7 +113,7 @@ class Environment(ABC):
     """How many sessions may be open at once, if that is limited."""
 
     def __init__(self, settings: Any = None) -> None:
-        self.settings = settings or self.settings_type()
+        self.settings: Any = settings or self.settings_type()
 
     def tasks(self, split: str) -> Sequence[Task]:
         if split not in self.splits:
@@ -137,8 +137,8 @@ class Environment(ABC):
     async def open(self, task: Task, *, hidden: bool = False) -> Session:
         """Start an episode. A hidden task is not shown, and reaching its goal does nothing."""
 
-    def script(self, task: Task, rng: Random) -> Script:
-        """Imperfect play of a training task, in a role drawn at random."""
+    def script(self, task: Task, rng: Random, progress: float) -> Script:
+        """Imperfect play of a training task in a random role, `progress` (0-1) into training."""
         raise HarnessError(f"{type(self).__name__} has no scripted play to pretrain on.")
 
     @abstractmethod

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from functools import cached_property, lru_cache
 from random import Random
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -52,7 +52,7 @@ class AlfWorldSession(Session):
 
 
 class AlfWorld(Environment):
-    settings_type = AlfWorldSettings
+    settings_type: ClassVar[type[AlfWorldSettings]] = AlfWorldSettings
     prompts = PROMPTS
     action = ACT
     max_turns = 50
@@ -73,8 +73,8 @@ class AlfWorld(Environment):
             return self._pool.open(self.source(task), self.game(task), hidden)
         return AlfWorldSession(self.game(task), hidden)
 
-    def script(self, task: Task, rng: Random) -> Script:
-        return write_script(task, self.game(task), self._priors, rng)
+    def script(self, task: Task, rng: Random, progress: float) -> Script:
+        return write_script(task, self.game(task), self._priors, rng, progress)
 
     def _reference_actions(self, task: Task) -> tuple[str, ...]:
         player = Player(self.game(task), self._priors, Random(task.id))

@@ -31,7 +31,9 @@ class Generator:
         if task_type == LOOK:
             return [(item, LAMP) for item in items] if LAMP in present else []
         if treatment := TREATMENTS.get(task_type):
-            if all(receptacle.kind.lower() != treatment.appliance for receptacle in room.receptacles):
+            if all(
+                receptacle.kind.lower() != treatment.appliance for receptacle in room.receptacles
+            ):
                 return []
             items = [item for item in items if item in self._catalogue.abilities[treatment.able]]
         return [

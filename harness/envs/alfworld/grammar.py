@@ -61,7 +61,10 @@ class Grammar:
         if name not in self._rules:
             raise GameError(f"The grammar has no rule #{name}#.")
         alternatives = [
-            (Query(_conjunction(rule.get("condition", "")), scope), self.compile(rule["rhs"], scope))
+            (
+                Query(_conjunction(rule.get("condition", "")), scope),
+                self.compile(rule["rhs"], scope),
+            )
             for rule in self._rules[name]
         ]
         if "condition" not in self._rules[name][0]:
@@ -82,7 +85,8 @@ class Grammar:
         query = Query(literals, scope, inner)
         render = self.compile(item, inner) if item.startswith("#") else _value(item, inner)
         empty, separator, last_separator = (
-            self._rule(name, scope) for name in ("list_empty", "list_separator", "list_last_separator")
+            self._rule(name, scope)
+            for name in ("list_empty", "list_separator", "list_last_separator")
         )
 
         def listing(facts: Facts, names: Names, values: Row) -> str:

@@ -72,7 +72,9 @@ class AlfWorldLite(AlfWorld):
         while not (goals := self._generator.goals(plan := rng.choice(rooms(split)), task_type)):
             pass  # every split has rooms for every type
         item, target = rng.choice(goals)
-        return Task(f"{split}/{task_type}-{item}-None-{target}-{plan}/trial_{number}", split, task_type)
+        return Task(
+            f"{split}/{task_type}-{item}-None-{target}-{plan}/trial_{number}", split, task_type
+        )
 
     @cached_property
     def _generator(self) -> Generator:

@@ -173,7 +173,10 @@ def _condition(
 
 
 def _effects(
-    formula: Expression, when: Condition | None, scope: Mapping[str, str], arities: Mapping[str, int]
+    formula: Expression,
+    when: Condition | None,
+    scope: Mapping[str, str],
+    arities: Mapping[str, int],
 ) -> Iterator[ConditionalEffect]:
     head, *body = formula or ["and"]
     if head == "and":

@@ -1,7 +1,7 @@
 """`nano`'s corpus: players of mixed skill, in every role.
 
 It stands in for an instruction-tuned model, which knows the commands and roughly what to do but
-searches badly, overlooks things and drops steps. `SLIP` alone sets how often.
+searches badly, overlooks things, mistypes and drops steps.
 """
 
 import re
@@ -12,26 +12,31 @@ from harness.core.types import Brief, Call, Effect, Task
 from harness.envs.alfworld.engine import Game, kind_of
 from harness.envs.alfworld.goals import LOOK, PLACE, PLACE_TWO, TREATMENTS, Goal
 from harness.envs.alfworld.player import Player, Priors, Stuck
-from harness.envs.alfworld.prompts import PROMPTS
+from harness.envs.alfworld.prompts import ACT, PROMPTS
 from harness.envs.alfworld.states import HELD, LIGHTING, ON
 from harness.envs.base import FINISH, SUB_FINISH, Script
 
-SLIP = (0.2, 0.9)
-"""Each player errs at each decision with its own probability, drawn from this range."""
+EARLY_SLIP, LATE_SLIP, LATE_FROM = (0.0, 0.4), (0.2, 0.9), 0.85
+"""Each player errs at each decision with its own probability, drawn from such a range.
+
+A tiny model cannot learn the commands from very noisy play, so that comes last. The late range
+sets how often the finished model wins.
+"""
 PROPOSER_TURNS = 30
 _LAMP = "desklamp"
 
 
-def write_script(task: Task, game: Game, priors: Priors, rng: Random) -> Script:
+def write_script(task: Task, game: Game, priors: Priors, rng: Random, progress: float) -> Script:
+    slip = rng.uniform(*(EARLY_SLIP if progress < LATE_FROM else LATE_SLIP))
     roles = {_solve: 55, _solve_with_plan: 12, _propose: 30, _propose_in_one_shot: 3}
     (role,) = rng.choices(list(roles), list(roles.values()))
-    return role(task, game, priors, rng)
+    return role(task, Sloppy(game, priors, rng, slip))
 
 
 class Sloppy(Player):
-    def __init__(self, game: Game, priors: Priors, rng: Random) -> None:
+    def __init__(self, game: Game, priors: Priors, rng: Random, slip: float) -> None:
         super().__init__(game, priors, rng)
-        self.slip = rng.uniform(*SLIP)
+        self.slip = slip
 
     def slips(self, rarity: int = 1) -> bool:
         return self.rng.random() < self.slip / rarity
@@ -48,12 +53,25 @@ class Sloppy(Player):
 
     def choose(self, places: list[str], likelihoods: list[float]) -> str:
         kind = kind_of(self.rng.choices(places, likelihoods)[0])
-        return next(place for place in places if kind_of(place) == kind)
+        alike = [place for place in places if kind_of(place) == kind]
+        return alike[0] if self.facing else self.rng.choice(alike)
+
+    def look_into(self, place: str) -> None:
+        """Where walking does nothing, it does not think of examining the place instead."""
+        if self.walk(place):
+            self.open(place)
+            self.seen.append(place)
+        else:
+            self.facing = None
 
     def notice(self, kind: str, place: str) -> str | None:
+        if place != self.facing:
+            return None
         found = super().notice(kind, place)
         if found:
             return None if self.slips(rarity=2) else found
+        if kind != _LAMP and self.slips(rarity=10):
+            self.fumble(f"take {kind} 1 from {self.game.names[place]}")
         others = self.portable(place)
         mistaken = others and kind != _LAMP and self.slips(rarity=5)
         return self.rng.choice(others) if mistaken else None
@@ -73,6 +91,18 @@ class Sloppy(Player):
                 return
         super().deliver(item, place)
 
+    def do(self, template: str, *entities: str) -> bool:
+        if entities and self.slips(rarity=8):
+            names = [self.game.names[entity] for entity in entities]
+            names[0] = f"{kind_of(entities[0])} {self.rng.randint(1, 4)}"
+            self.fumble(template.format(*names))
+        return super().do(template, *entities)
+
+    def fumble(self, command: str) -> None:
+        """A command that does nothing, so that the corpus shows how to go on after one."""
+        if self.game.step(self.facts, command)[1] is self.facts:
+            self.call(Call(ACT.name, command))
+
     def portable(self, place: str) -> list[str]:
         return [item for item in self.contents(place) if (item,) in self.facts["pickupable"]]
 
@@ -90,11 +120,11 @@ class Proposer(Sloppy):
 
     max_turns = PROPOSER_TURNS - 1  # one is kept for `finish`
 
-    def __init__(self, game: Game, priors: Priors, rng: Random) -> None:
-        super().__init__(game, priors, rng)
+    def __init__(self, game: Game, priors: Priors, rng: Random, slip: float) -> None:
+        # It does what it has just thought of, and has no instruction to misread.
+        super().__init__(game, priors, rng, slip / 4)
         self.goal_is_on = False
         self.declares_subtasks = rng.random() < 0.7
-        self.slip /= 5  # it does what it has just thought of, and has no instruction to misread
         self.goal: Goal | None = None
 
     def propose(self) -> None:
@@ -115,8 +145,12 @@ class Proposer(Sloppy):
             kinds = list(dict.fromkeys(map(kind_of, unseen)))
             kind = self.rng.choice(kinds)
             self.look_into(place := self.rng.choice([p for p in unseen if kind_of(p) == kind]))
-            items = self.portable(place)
-            if items and self.rng.random() < 0.6 and (goal := imagine(self, self.rng.choice(items))):
+            items = self.portable(place) if place == self.facing else []
+            if (
+                items
+                and self.rng.random() < 0.6
+                and (goal := imagine(self, self.rng.choice(items)))
+            ):
                 return goal
 
     def fetch(self, kind: str, avoid: str | None = None) -> str:
@@ -161,8 +195,7 @@ def imagine(player: Player, item: str) -> Goal | None:
     return Goal(task_type, kind, player.rng.choice(options[task_type]))
 
 
-def _solve(task: Task, game: Game, priors: Priors, rng: Random) -> Script:
-    player = Sloppy(game, priors, rng)
+def _solve(task: Task, player: Sloppy) -> Script:
     with suppress(Stuck):
         player.pursue(Goal.of_task(task.id))
         player.max_turns = min(player.max_turns, len(player.calls) + 4)
@@ -170,12 +203,11 @@ def _solve(task: Task, game: Game, priors: Priors, rng: Random) -> Script:
     return Script(Brief(task), player.calls)
 
 
-def _solve_with_plan(task: Task, game: Game, priors: Priors, rng: Random) -> Script:
+def _solve_with_plan(task: Task, player: Sloppy) -> Script:
     """A demonstrator's first actions are shown and followed; the slips start where they end."""
-    goal = Goal.of_task(task.id)
-    reference = Player(game, priors, rng).demonstrate(goal)
+    goal, game, rng = Goal.of_task(task.id), player.game, player.rng
+    reference = Player(game, player.priors, rng).demonstrate(goal)
     plan = reference[: rng.randint(1, len(reference))]
-    player = Sloppy(game, priors, rng)
     with suppress(Stuck):
         for command in plan:
             player.do(command)
@@ -186,20 +218,20 @@ def _solve_with_plan(task: Task, game: Game, priors: Priors, rng: Random) -> Scr
     return Script(Brief(task, plan=plan), player.calls)
 
 
-def _propose(task: Task, game: Game, priors: Priors, rng: Random) -> Script:
-    player = Proposer(game, priors, rng)
-    player.propose()
-    brief = PROMPTS.proposer_brief(task, PROPOSER_TURNS, subtasks=player.declares_subtasks)
-    return Script(brief, player.calls)
+def _propose(task: Task, player: Sloppy) -> Script:
+    proposer = Proposer(player.game, player.priors, player.rng, player.slip)
+    proposer.propose()
+    brief = PROMPTS.proposer_brief(task, PROPOSER_TURNS, subtasks=proposer.declares_subtasks)
+    return Script(brief, proposer.calls)
 
 
-def _propose_in_one_shot(task: Task, game: Game, priors: Priors, rng: Random) -> Script:
+def _propose_in_one_shot(task: Task, player: Sloppy) -> Script:
     """It has seen only the furniture, so at times it names an object that is not there."""
-    player = Sloppy(game, priors, rng)
-    items = sorted(item for (item,) in game.start["pickupable"])
+    rng = player.rng
+    items = sorted(item for (item,) in player.facts["pickupable"])
     goal = imagine(player, rng.choice(items)) or Goal.of_task(task.id)
     if player.slips():
-        goal = Goal(goal.type, rng.choice(sorted(priors))[0], goal.target)
+        goal = Goal(goal.type, rng.choice(sorted(player.priors))[0], goal.target)
     if goal.type == LOOK:
         effects = [Effect(goal.item, (HELD,)), Effect(goal.target, (LIGHTING, ON))]
     else:

@@ -1,0 +1,1 @@
+"""Base models, their adapters and their chat templates."""

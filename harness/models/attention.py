@@ -1,0 +1,124 @@
+"""Attention over one flat row of tokens that holds many sequences.
+
+Every other layer of a transformer treats tokens one by one, so a row with no padding, in which a
+shared prefix stands once, needs only its attention replaced. transformers has a hook for that.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.attention.bias import causal_lower_right
+from torch.nn.functional import pad, scaled_dot_product_attention
+from transformers import AttentionInterface
+
+IMPLEMENTATION = "harness_flat"
+
+
+class Layout(Protocol):
+    """Knows which tokens of the row may see which."""
+
+    def attend(
+        self, q: Tensor, k: Tensor, v: Tensor, scale: float | None, window: int | None
+    ) -> Tensor:
+        """Called once a layer, in order. All four tensors are [tokens, heads, head size]."""
+
+
+def _flat_attention(
+    module: torch.nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
+    *,
+    layout: Layout,
+    scaling: float | None = None,
+    sliding_window: int | None = None,
+    **options: Any,
+) -> tuple[Tensor, None]:
+    if any(options.get(name) is not None for name in ("softcap", "s_aux")):
+        raise NotImplementedError("capped scores or attention sinks")
+    q, k, v = (tensor.squeeze(0).transpose(0, 1) for tensor in (query, key, value))
+    return layout.attend(q, k, v, scaling, sliding_window).unsqueeze(0), None
+
+
+AttentionInterface.register(IMPLEMENTATION, _flat_attention)
+
+
+def visible(queries: Tensor, keys: int, window: int | None) -> Tensor:
+    """Which of the first `keys` positions each query position sees."""
+    positions = torch.arange(keys, device=queries.device)
+    seen = positions <= queries[..., None]
+    return seen & (positions > queries[..., None] - window) if window else seen
+
+
+def common_prefix(first: Sequence[int], second: Sequence[int]) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((i for i, (a, b) in pairs if a != b), min(len(first), len(second)))
+
+
+@dataclass
+class Tree:
+    """Sequences in which each shares its prefix with the one before. Sort them to share most."""
+
+    tokens: Tensor
+    positions: Tensor
+    paths: list[Tensor]
+    """For each sequence, where its tokens stand in the row."""
+    owned: list[int]
+    """For each sequence, how many of its last tokens it added to the row."""
+
+    @classmethod
+    def of(cls, sequences: Sequence[Sequence[int]], device: torch.device) -> "Tree":
+        tokens: list[int] = []
+        positions: list[int] = []
+        paths, owned = [], []
+        previous: Sequence[int] = []
+        path = np.empty(0, dtype=np.int64)
+        for sequence in sequences:
+            shared = common_prefix(previous, sequence)
+            owned.append(len(sequence) - shared)
+            path = np.concatenate([path[:shared], np.arange(owned[-1]) + len(tokens)])
+            paths.append(torch.from_numpy(path).to(device))
+            tokens += sequence[shared:]
+            positions += range(shared, len(sequence))
+            previous = sequence
+        row = torch.tensor([tokens, positions], device=device)
+        return cls(row[0], row[1], paths, owned)
+
+    def attend(
+        self, q: Tensor, k: Tensor, v: Tensor, scale: float | None, window: int | None
+    ) -> Tensor:
+        dtype = v.dtype
+        # On a CPU, float32 attention is the faster: the bfloat16 kernel is built anew per length.
+        q, k, v = (t.to(torch.float32 if t.device.type == "cpu" else dtype) for t in (q, k, v))
+        lengths = [len(path) for path in self.paths]
+        every_path = torch.cat(self.paths)
+        keys, values = (t.index_select(0, every_path).split(lengths) for t in (k, v))
+        parts = zip(q.split(self.owned), keys, values, strict=True)
+        with torch.autocast("cpu", enabled=False):
+            attended = [_attend_suffix(*part, scale, window) for part in parts if len(part[0])]
+        return torch.cat(attended).to(dtype)
+
+
+def _attend_suffix(
+    q: Tensor, k: Tensor, v: Tensor, scale: float | None, window: int | None
+) -> Tensor:
+    """Causal attention whose queries are the last of its keys."""
+    queries, keys = len(q), len(k)
+    mask: Tensor | None = None
+    if window and keys > window:
+        mask = visible(torch.arange(keys - queries, keys, device=q.device), keys, window)
+    elif q.device.type == "cpu" and 2 * queries > keys:
+        # The CPU kernel skips masked blocks only when square, which is worth some idle queries.
+        q = pad(q, (0, 0, 0, 0, keys - queries, 0))
+    else:
+        mask = causal_lower_right(queries, keys)
+    q, k, v = (tensor.transpose(0, 1).unsqueeze(0) for tensor in (q, k, v))
+    out = scaled_dot_product_attention(
+        q, k, v, attn_mask=mask, is_causal=mask is None, scale=scale, enable_gqa=True
+    )
+    return out.squeeze(0).transpose(0, 1)[-queries:]

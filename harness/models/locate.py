@@ -1,0 +1,38 @@
+"""From a model's name to its folder and its identity."""
+
+import hashlib
+from pathlib import Path
+
+from harness.core.errors import HarnessError
+from harness.core.seeds import digest
+
+NANO = "nano"
+_FILES = ["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model"]
+
+
+def model_folder(name: str) -> Path:
+    """`nano`, a local folder, or a model on the Hugging Face Hub."""
+    if name == NANO:
+        return Path(__file__).with_name("nano") / "alfworld"
+    folder = Path(name).expanduser()
+    if not folder.is_dir():
+        from huggingface_hub import snapshot_download
+
+        try:
+            folder = Path(snapshot_download(name, allow_patterns=_FILES, ignore_patterns="*/*"))
+        except (OSError, ValueError) as error:
+            reason = str(error).strip().partition("\n")[0]
+            raise HarnessError(
+                f"The model {name!r} is not a folder, and could not be downloaded: {reason}"
+            ) from error
+    if not any(folder.glob("*.safetensors")) or not (folder / "config.json").is_file():
+        raise HarnessError(f"The model {name!r} has no config.json with safetensors weights.")
+    return folder
+
+
+def weights_hash(folder: Path) -> str:
+    hashes = []
+    for path in sorted(folder.glob("*.safetensors")):
+        with path.open("rb") as file:
+            hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return digest(hashes)

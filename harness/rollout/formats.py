@@ -1,0 +1,80 @@
+"""How an agent writes a call. Each format takes the environment's action as the first tool."""
+
+import json
+import re
+from typing import Protocol
+
+from harness.core.types import Call, Tool
+
+Tools = tuple[Tool, ...]
+
+
+class ActionFormat(Protocol):
+    uses_template_tools: bool
+    """Whether the chat template declares the tools, and observations come in its `tool` role."""
+
+    def instructions(self, tools: Tools) -> str: ...
+
+    def parse(self, reply: str, tools: Tools) -> Call | None: ...
+
+    def write(self, call: Call, tools: Tools) -> str: ...
+
+
+class PlainText:
+    uses_template_tools = False
+
+    def instructions(self, tools: Tools) -> str:
+        action, *others = tools
+        lines = [f"Reply with one line that holds only the {action.parameter}."]
+        lines += [f"Or reply {t.name}({t.parameter}). {t.description}" for t in others]
+        return "\n".join(lines)
+
+    def parse(self, reply: str, tools: Tools) -> Call | None:
+        """One line, or among several the one that starts with `Action:`."""
+        lines = [line.strip() for line in _after_thinking(reply).splitlines() if line.strip()]
+        marked = [line[7:].strip() for line in lines if line[:7].lower() == "action:"]
+        candidates = marked or lines
+        if len(candidates) != 1 or not candidates[0]:
+            return None
+        name, bracket, rest = candidates[0].partition("(")
+        if name.strip() not in (tool.name for tool in tools[1:]):
+            return Call(tools[0].name, candidates[0])
+        if not (bracket and rest.endswith(")")):
+            return None
+        argument = rest[:-1].strip().strip("\"'")
+        return Call(name.strip(), argument) if argument else None
+
+    def write(self, call: Call, tools: Tools) -> str:
+        return call.argument if call.tool == tools[0].name else f"{call.tool}({call.argument})"
+
+
+class ToolCalls:
+    """Qwen3's: JSON between `<tool_call>` tags."""
+
+    uses_template_tools = True
+
+    def instructions(self, tools: Tools) -> str:
+        example = self.write(Call(tools[0].name, "..."), tools)
+        return f"End each reply with exactly one tool call, like this:\n{example}"
+
+    def parse(self, reply: str, tools: Tools) -> Call | None:
+        parts = re.split(r"</?tool_call>", _after_thinking(reply))
+        try:
+            _, body, _ = parts
+            call = json.loads(body)
+            (tool,) = (tool for tool in tools if tool.name == call["name"])
+            argument = call["arguments"][tool.parameter].strip()
+            argument.encode()  # JSON can spell a lone surrogate, which is not text
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+            return None
+        return Call(tool.name, argument) if argument else None
+
+    def write(self, call: Call, tools: Tools) -> str:
+        (parameter,) = (tool.parameter for tool in tools if tool.name == call.tool)
+        body = json.dumps({"name": call.tool, "arguments": {parameter: call.argument}})
+        return f"<tool_call>\n{body}\n</tool_call>"
+
+
+def _after_thinking(reply: str) -> str:
+    """A call inside thinking, closed or not, is only a thought."""
+    return reply.rpartition("</think>")[2].partition("<think>")[0]

@@ -1,0 +1,46 @@
+"""The sampler interface."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple, Protocol
+
+from harness.core.types import AdapterVersion
+
+
+class Request(NamedTuple):
+    episode: Hashable
+    """The same for every turn of an episode, so that its cache can be kept."""
+    tokens: Sequence[int]
+    adapter: AdapterVersion | None
+    seed: int
+    max_tokens: int
+    stop_tokens: frozenset[int]
+    temperature: float = 1.0
+
+
+class Sample(NamedTuple):
+    tokens: list[int]
+    logprobs: list[float]
+    """Under the distribution that was sampled: after the temperature, with no truncation."""
+    finished: bool
+    """Whether it ended on a stop token, which is then the last token, or ran out of tokens."""
+
+
+class Sampler(Protocol):
+    async def sample(self, request: Request) -> Sample: ...
+
+    def release(self, episode: Hashable) -> None:
+        """The episode is over."""
+
+
+class ScriptedSampler:
+    """Gives one episode replies fixed beforehand, and then runs out of tokens."""
+
+    def __init__(self, replies: Iterable[list[int]]) -> None:
+        self._replies = iter(replies)
+
+    async def sample(self, request: Request) -> Sample:
+        tokens = next(self._replies, [])
+        return Sample(tokens, [0.0] * len(tokens), finished=bool(tokens))
+
+    def release(self, episode: Hashable) -> None:
+        pass

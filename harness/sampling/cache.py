@@ -1,0 +1,175 @@
+"""Keys and values kept between forward passes, in one slot for each live episode."""
+
+import copy
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+from transformers import Cache
+
+from harness.models.attention import visible
+from harness.models.backbone import Backbone
+
+
+class Extension(NamedTuple):
+    """New tokens for the sequence in a slot, which keeps its first `start` ones."""
+
+    slot: int
+    start: int
+    tokens: Sequence[int]
+
+
+class SlotCache(Protocol):
+    def extend(self, extensions: Sequence[Extension]) -> Tensor:
+        """The hidden state at the last token of each."""
+
+    def copy(self, source: int, target: int, length: int) -> None: ...
+
+
+class FlatCache:
+    """Runs all new tokens, prompts and single decoded ones alike, in one forward pass."""
+
+    def __init__(self, backbone: Backbone) -> None:
+        self._backbone = backbone
+        self._layers: list[list[Tensor]] = []
+        """Keys and values of each layer: [slots, heads, positions, head size]."""
+
+    def extend(self, extensions: Sequence[Extension]) -> Tensor:
+        step = _Step(self._layers, extensions, self._backbone.device)
+        return self._backbone.run_flat(step.tokens, step.positions, step)[step.last_rows]
+
+    def copy(self, source: int, target: int, length: int) -> None:
+        for layer in self._layers:
+            _reserve(layer, target + 1, length)
+            for store in layer:
+                store[target, :, :length] = store[source, :, :length]
+
+
+class _Step:
+    """The attention layout of one pass."""
+
+    def __init__(
+        self, layers: list[list[Tensor]], extensions: Sequence[Extension], device: torch.device
+    ) -> None:
+        self._layers = layers
+        self._layer = 0
+        self._masks: dict[int | None, list[Tensor]] = {}
+        tokens: list[int] = []
+        positions: list[int] = []
+        slots: list[int] = []
+        for slot, start, new in extensions:
+            tokens += new
+            positions += range(start, start + len(new))
+            slots += [slot] * len(new)
+        self.tokens, self.positions, self._slots = torch.tensor([tokens, positions, slots]).to(
+            device
+        )
+        ends = list(accumulate(len(extension.tokens) for extension in extensions))
+        self.last_rows = torch.tensor(ends, device=device) - 1
+        self._slot_count, self._length = max(slots) + 1, max(positions) + 1
+
+        # Single tokens attend together, over a view of all slots: gathering theirs would copy the
+        # cache. The rest attend one by one, each over just its own length.
+        single = [end - 1 for end, e in zip(ends, extensions, strict=True) if len(e.tokens) == 1]
+        together = 4 * len(single) >= self._slot_count
+        self._together = torch.tensor(single, device=device) if together else None
+        self._together_length = max((positions[row] + 1 for row in single), default=0)
+        self._alone = [
+            (slot, slice(end - len(new), end), start + len(new))
+            for end, (slot, start, new) in zip(ends, extensions, strict=True)
+            if len(new) > 1 or not together
+        ]
+
+    def attend(
+        self, q: Tensor, k: Tensor, v: Tensor, scale: float | None, window: int | None
+    ) -> Tensor:
+        keys, values = self._store(k, v)
+        if window not in self._masks:
+            self._masks[window] = self._make_masks(window, q.dtype)
+        masks = self._masks[window]
+        out = q.new_empty(*q.shape[:2], v.shape[-1])
+        heads_first, out_heads_first = q.transpose(0, 1)[None], out.transpose(0, 1)[None]
+        for (slot, rows, length), mask in zip(self._alone, masks, strict=False):
+            out_heads_first[:, :, rows] = scaled_dot_product_attention(
+                heads_first[:, :, rows],
+                keys[slot : slot + 1, :, :length],
+                values[slot : slot + 1, :, :length],
+                attn_mask=mask,
+                scale=scale,
+                enable_gqa=True,
+            )
+        if self._together is not None:
+            slots, count, length = (
+                self._slots[self._together],
+                self._slot_count,
+                self._together_length,
+            )
+            queries = q.new_zeros(count, *q.shape[1:])
+            queries[slots] = q[self._together]
+            # The query heads that share a key head pose as positions, so it is read once.
+            attended = scaled_dot_product_attention(
+                queries.view(count, k.shape[1], -1, q.shape[-1]),
+                keys[:count, :, :length],
+                values[:count, :, :length],
+                attn_mask=masks[-1],
+                scale=scale,
+            )
+            out[self._together] = attended[slots].flatten(1, 2)
+        return out
+
+    def _store(self, k: Tensor, v: Tensor) -> list[Tensor]:
+        if self._layer == len(self._layers):
+            self._layers.append([new.new_zeros(0, new.shape[1], 0, new.shape[2]) for new in (k, v)])
+        layer = self._layers[self._layer]
+        self._layer += 1
+        _reserve(layer, self._slot_count, self._length)
+        for store, new in zip(layer, (k, v), strict=True):
+            store[self._slots, :, self.positions] = new
+        return layer
+
+    def _make_masks(self, window: int | None, dtype: torch.dtype) -> list[Tensor]:
+        """One for each sequence that attends alone, then one for those that attend together."""
+        masks = [visible(self.positions[rows], length, window) for _, rows, length in self._alone]
+        if self._together is not None:
+            positions = self.positions.new_zeros(self._slot_count)
+            positions[self._slots[self._together]] = self.positions[self._together]
+            masks.append(visible(positions[:, None, None], self._together_length, window))
+        return [torch.where(mask, 0.0, -torch.inf).to(dtype) for mask in masks]
+
+
+def _reserve(layer: list[Tensor], slots: int, positions: int) -> None:
+    had_slots, heads, had_positions, _ = layer[0].shape
+    if slots <= had_slots and positions <= had_positions:
+        return
+    slots = had_slots if slots <= had_slots else slots + slots // 4
+    positions = had_positions if positions <= had_positions else positions + positions // 4 + 64
+    for index, old in enumerate(layer):
+        layer[index] = old.new_zeros(slots, heads, positions, old.shape[-1])
+        layer[index][:had_slots, :, :had_positions] = old
+
+
+class NativeCache:
+    """The model's own cache, one sequence at a time, for models that cannot run flat."""
+
+    def __init__(self, backbone: Backbone) -> None:
+        self._backbone = backbone
+        self._carried: dict[int, dict[str, Any]] = {}
+
+    def extend(self, extensions: Sequence[Extension]) -> Tensor:
+        hidden = []
+        for slot, start, tokens in extensions:
+            ids = torch.tensor([tokens], device=self._backbone.device)
+            # Recurrent layers can only be relied on to carry their state one token at a time.
+            for part in ids.split(1, dim=1) if start else [ids]:
+                carried = self._carried[slot] if start else {}
+                output = self._backbone.decoder(part, use_cache=True, **carried)
+                self._carried[slot] = {k: v for k, v in output.items() if isinstance(v, Cache)}
+            hidden.append(output.last_hidden_state[0, -1])
+        return torch.stack(hidden)
+
+    def copy(self, source: int, target: int, length: int) -> None:
+        """A recurrent state cannot be cut short, so `length` must be all that `source` holds."""
+        self._carried[target] = copy.deepcopy(self._carried.get(source, {}))

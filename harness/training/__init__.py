@@ -1,0 +1,1 @@
+"""From rewarded episodes to an optimizer step."""

@@ -1,0 +1,143 @@
+"""Updates a named adapter from groups of rewarded episodes."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from harness.core.errors import HarnessError
+from harness.core.types import Episode, Group
+from harness.models.adapters import Adapters
+from harness.training import grpo
+from harness.training.packing import Example, micro_batches, token_logprobs
+from harness.training.settings import LearnerSettings
+
+OPTIMIZER = "optimizer.safetensors"
+
+
+class _Item(NamedTuple):
+    episode: Episode
+    advantage: float
+    example: Example
+    """Under the training prompt."""
+
+
+class Learner:
+    def __init__(self, adapters: Adapters, settings: LearnerSettings) -> None:
+        self.adapters = adapters
+        self.settings = settings
+        self._optimizers: dict[str, torch.optim.AdamW] = {}
+
+    def update(self, adapter: str, groups: Sequence[Group]) -> dict[str, float]:
+        """One optimizer step. Gives its metrics; none if there was nothing to learn from."""
+        metrics = self.accumulate_gradients(adapter, groups)
+        if not metrics:
+            return metrics
+        optimizer = self._optimizer(adapter)
+        parameters = self.adapters.parameters(adapter).values()
+        norm = torch.nn.utils.clip_grad_norm_(parameters, self.settings.max_grad_norm)
+        if not norm.isfinite():
+            raise HarnessError("The gradient is not finite, so the step was not taken.")
+        if metrics["logprob_gap"] > self.settings.max_logprob_gap:
+            raise HarnessError(
+                f"The sampler's log-probabilities differ from the learner's by "
+                f"{metrics['logprob_gap']:.2f} a token: it is not sampling this policy."
+            )
+        optimizer.step()
+        optimizer.zero_grad()
+        self.adapters.changed(adapter)
+        return metrics | {"grad_norm": float(norm)}
+
+    def accumulate_gradients(self, adapter: str, groups: Sequence[Group]) -> dict[str, float]:
+        """Backpropagate the mean loss over all sampled tokens, whatever the micro-batches."""
+        settings = self.settings
+        denominator = sum(len(episode.sampled) for group in groups for episode in group.episodes)
+        items = [
+            _Item(
+                episode, advantage, Example.of(episode, episode.training_prompt or episode.prompt)
+            )
+            for group in groups
+            if not (settings.skip_collapsed and group.collapsed)
+            for episode, advantage in zip(
+                group.episodes, grpo.advantages(group.rewards), strict=True
+            )
+            if episode.sampled and (advantage or settings.kl)
+        ]
+        if not items:
+            return {}
+        self.adapters.add(adapter)
+        examples = [item.example for item in items]
+        references = self._frozen_logprobs(None, dict(enumerate(examples)) if settings.kl else {})
+        as_sampled = {
+            index: Example.of(item.episode, item.episode.prompt)
+            for index, item in enumerate(items)
+            if item.episode.training_prompt
+        }
+        olds = self._frozen_logprobs(adapter, as_sampled)
+
+        self.adapters.activate(adapter)
+        totals = torch.zeros(3, device=self.adapters.backbone.device)
+        for batch in micro_batches(examples, settings.micro_batch_tokens):
+            logprobs = token_logprobs(self.adapters.backbone, [examples[i] for i in batch])
+            # Sampling is on-policy, so under an unchanged prompt the old policy is this one.
+            now = logprobs.detach().split([len(examples[i].trained) for i in batch])
+            old = torch.cat([olds.get(i, part) for i, part in zip(batch, now, strict=True)])
+            sampler = old.new_tensor([p for i in batch for p in items[i].episode.logprobs])
+            advantage = old.new_tensor(
+                [items[i].advantage for i in batch for _ in examples[i].trained]
+            )
+
+            objective = grpo.surrogate(logprobs, old, advantage, settings.clip)
+            objective = objective * grpo.mismatch_weight(old, sampler, settings.mismatch_cap)
+            reference = torch.cat([references[i] for i in batch]) if settings.kl else logprobs
+            kl = grpo.kl_estimate(logprobs, reference).sum()
+            loss = (settings.kl * kl - objective.sum()) / denominator
+            loss.backward()
+            totals += torch.stack([loss, kl, (old - sampler).abs().sum()]).detach()
+
+        trained = sum(len(example.trained) for example in examples)
+        total_loss, total_kl, gap = totals.tolist()
+        metrics = {"loss": total_loss, "logprob_gap": gap / trained, "trained_tokens": trained}
+        return metrics | {"kl": total_kl / trained} if settings.kl else metrics
+
+    def save(self, folder: Path) -> None:
+        """Each adapter with its optimizer's state, in a folder of its name."""
+        for name in self.adapters.names:
+            self.adapters.save(name, folder / name)
+            state = self._optimizer(name).state_dict()["state"]
+            tensors = {f"{i}/{key}": t for i, part in state.items() for key, t in part.items()}
+            save_file(tensors, folder / name / OPTIMIZER)
+
+    def load(self, folder: Path) -> None:
+        for path in sorted(folder.glob(f"*/{OPTIMIZER}")):
+            self.adapters.load(path.parent.name, path.parent)
+            optimizer = self._optimizer(path.parent.name)
+            state: dict[int, dict[str, Tensor]] = {}
+            for name, tensor in load_file(path).items():
+                index, key = name.split("/")
+                state.setdefault(int(index), {})[key] = tensor
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+
+    @torch.no_grad()
+    def _frozen_logprobs(
+        self, adapter: str | None, examples: dict[int, Example]
+    ) -> dict[int, Tensor]:
+        self.adapters.activate(adapter)
+        keys, listed = list(examples), list(examples.values())
+        found: dict[int, Tensor] = {}
+        for batch in micro_batches(listed, self.settings.micro_batch_tokens):
+            logprobs = token_logprobs(self.adapters.backbone, [listed[i] for i in batch])
+            parts = logprobs.split([len(listed[i].trained) for i in batch])
+            found |= {keys[i]: part for i, part in zip(batch, parts, strict=True)}
+        return found
+
+    def _optimizer(self, adapter: str) -> torch.optim.AdamW:
+        if adapter not in self._optimizers:
+            parameters = self.adapters.parameters(adapter).values()
+            self._optimizers[adapter] = torch.optim.AdamW(
+                parameters, self.settings.learning_rate, weight_decay=0.0, fused=True
+            )
+        return self._optimizers[adapter]
