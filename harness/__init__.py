@@ -1,1 +1,47 @@
-"""x"""
+"""The names that a method or an environment is written with."""
+
+from harness.core.errors import HarnessError
+from harness.core.settings import Settings
+from harness.core.types import (
+    Brief,
+    Call,
+    Checkpoint,
+    Effect,
+    Episode,
+    Group,
+    Observation,
+    State,
+    StopReason,
+    Task,
+    Tool,
+    Turn,
+)
+from harness.envs.base import FINISH, SUB_FINISH, Environment, Prompts, Session, Splits, StateModel
+from harness.experiment.method import SOLVER, Context, Method
+
+__all__ = [
+    "FINISH",
+    "SOLVER",
+    "SUB_FINISH",
+    "Brief",
+    "Call",
+    "Checkpoint",
+    "Context",
+    "Effect",
+    "Environment",
+    "Episode",
+    "Group",
+    "HarnessError",
+    "Method",
+    "Observation",
+    "Prompts",
+    "Session",
+    "Settings",
+    "Splits",
+    "State",
+    "StateModel",
+    "StopReason",
+    "Task",
+    "Tool",
+    "Turn",
+]

@@ -1,0 +1,32 @@
+"""Which episodes an evaluation consists of."""
+
+from collections.abc import Sequence
+
+from pydantic import Field
+
+from harness.core.seeds import derive_seed, digest
+from harness.core.settings import Settings
+from harness.core.types import Brief, Task
+
+
+class EvalSettings(Settings):
+    split: str | None = Field(None, description="Unset: the environment's test split.")
+    samples: int = Field(4, ge=1, le=1024, description="Episodes for each task.")
+    tasks: int | None = Field(None, ge=1, description="Evaluate a fixed subset of this size.")
+    temperature: float = Field(1.0, ge=0.01, description="There is no top-p or top-k.")
+    curve_points: int = Field(
+        5, ge=0, description="How often to score the validation split, with one sample a task."
+    )
+
+
+def subset(tasks: Sequence[Task], size: int | None) -> list[Task]:
+    """The same tasks for every method and seed, spread over the split."""
+    chosen = set(sorted(tasks, key=lambda task: digest(task.id))[:size])
+    return [task for task in tasks if task in chosen]
+
+
+def grid(tasks: Sequence[Task], samples: int, seed: int) -> tuple[list[Brief], list[int]]:
+    """Briefs and seeds, task by task. A bare brief has no plan, and policies share the seeds."""
+    cells = [(task, sample) for task in tasks for sample in range(samples)]
+    seeds = [derive_seed(seed, "evaluation", task.id, sample) for task, sample in cells]
+    return [Brief(task) for task, _ in cells], seeds

@@ -1,0 +1,1 @@
+"""Configuration, and the run that ties everything together."""

@@ -1,0 +1,1 @@
+"""The built-in methods, written as anyone's plug-in would be."""

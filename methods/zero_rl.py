@@ -1,0 +1,23 @@
+"""Zero-RL: GRPO from the base model on the benchmark's training tasks, rewarding success."""
+
+from pydantic import Field
+
+from harness import SOLVER, Brief, Context, Group, Method, Settings
+
+
+class ZeroRLSettings(Settings):
+    tasks_per_step: int = Field(16, ge=1)
+    group_size: int = Field(8, ge=2)
+    max_turns: int | None = Field(None, ge=1, description="In training. Unset: as in evaluation.")
+
+
+class ZeroRL(Method):
+    settings_type = ZeroRLSettings
+    settings: ZeroRLSettings
+
+    async def step(self, context: Context) -> None:
+        tasks = context.draw_tasks(self.settings.tasks_per_step)
+        briefs = [Brief(task, max_turns=self.settings.max_turns) for task in tasks]
+        rollouts = await context.sample(SOLVER, briefs, self.settings.group_size)
+        groups = [Group(episodes, [float(e.success) for e in episodes]) for episodes in rollouts]
+        context.update(SOLVER, groups)

@@ -1,0 +1,154 @@
+import asyncio
+from random import Random
+
+import numpy as np
+import pytest
+import torch
+from peft import PeftModel
+
+from harness import Brief, Episode, Group, HarnessError, Task
+from harness.models import backbone
+from harness.models.adapters import Adapters
+from harness.models.attention import Tree
+from harness.models.loading import load_backbone
+from harness.models.locate import model_folder
+from harness.sampling.embedded import EmbeddedSampler
+from harness.training.grpo import advantages
+from harness.training.learner import Learner
+from harness.training.packing import Example, micro_batches
+from harness.training.settings import LearnerSettings
+from tests.helpers import ARCHITECTURES, VOCABULARY, plain_logprobs, tiny_adapters, tiny_model
+
+
+def make_groups():
+    """With shared prompts, twins, an episode that starts another, and two guided episodes."""
+    rng, groups = Random(0), []
+    for rewards in ([1, 0, 0, 0.5], [0, 0, 0], [0.2, 0.9, 0.2, 1]):
+        prompt = [1, 2, 3, *rng.choices(range(VOCABULARY), k=rng.randint(3, 20))]
+        episodes = []
+        for _ in rewards:
+            tokens = [7, 8, *rng.choices(range(VOCABULARY), k=rng.randint(2, 30))]
+            sampled = [i for i in range(len(tokens)) if i % 5 < 3]
+            episodes.append(
+                Episode(Task("t", "train", ""), "", prompt, tokens=tokens, sampled=sampled)
+            )
+        groups.append(Group(episodes, rewards))
+    first, twin, stub, _ = groups[0].episodes
+    twin.tokens, twin.sampled = first.tokens, first.sampled
+    stub.tokens, stub.sampled = first.tokens[:2], [0, 1]
+    for guided in groups[2].episodes[1:3]:
+        guided.training_prompt, guided.prompt = guided.prompt, [*guided.prompt, 50, 51]
+    for episode in (episode for group in groups for episode in group.episodes):
+        episode.logprobs = [rng.uniform(-7, -3) for _ in episode.sampled]
+    return groups
+
+
+def plain_loss(model, groups, kl, clip, cap):
+    """GRPO written out one episode at a time, with nothing from the learner."""
+
+    def logprobs(prompt, episode):
+        every = plain_logprobs(model, prompt + episode.tokens)
+        return every[[len(prompt) + index - 1 for index in episode.sampled]]
+
+    losses = []
+    for group in groups:
+        rewards = np.array(group.rewards)
+        scaled = (rewards - rewards.mean()) / (rewards.std(ddof=1) + 1e-6)
+        for episode, advantage in zip(group.episodes, scaled.tolist(), strict=True):
+            prompt = episode.training_prompt or episode.prompt
+            with torch.no_grad():
+                old = logprobs(episode.prompt, episode)
+                with model.disable_adapter():
+                    reference = logprobs(prompt, episode)
+            new = logprobs(prompt, episode)
+            ratio = torch.exp(new - old)
+            gain = torch.min(ratio * advantage, torch.clip(ratio, 1 - clip, 1 + clip) * advantage)
+            weight = torch.exp(old - torch.tensor(episode.logprobs)).clip(max=cap)
+            losses.append(
+                -weight * gain + kl * (torch.exp(reference - new) - (reference - new) - 1)
+            )
+    return torch.cat(losses).mean()
+
+
+def gradients(named):
+    return torch.cat([p.grad.flatten() for name, p in named if "lora_" in name])
+
+
+@pytest.mark.parametrize(
+    ("architecture", "budget", "kl"),
+    [(name, 10_000, 0.1) for name in ARCHITECTURES]
+    + [("qwen3", budget, kl) for budget in (1, 70) for kl in (0, 0.1)],
+)
+def test_loss_and_gradients_equal_plain_peft(architecture, budget, kl, tmp_path, monkeypatch):
+    monkeypatch.setattr(backbone, "LOGITS_PER_CHUNK", 11 * VOCABULARY)
+    adapters, groups = tiny_adapters(architecture, ["solver", "other"]), make_groups()
+    adapters.save("solver", tmp_path)
+    model = PeftModel.from_pretrained(tiny_model(architecture), tmp_path, is_trainable=True).eval()
+    expected = plain_loss(model, groups, kl, clip=0.2, cap=2.0)
+    expected.backward()
+
+    learner = Learner(adapters, LearnerSettings(kl=kl, micro_batch_tokens=budget))
+    metrics = learner.accumulate_gradients("solver", groups)
+    assert metrics["loss"] == pytest.approx(expected.item(), abs=1e-5)
+    ours, theirs = (
+        gradients(adapters.parameters("solver").items()),
+        gradients(model.named_parameters()),
+    )
+    assert theirs.norm() > 0.01
+    assert (ours - theirs).norm() < 1e-4 * theirs.norm()
+    assert all(parameter.grad is None for parameter in adapters.parameters("other").values())
+
+
+def test_advantages():
+    assert advantages([1, 0, 0, 0]) == pytest.approx([1.5, -0.5, -0.5, -0.5], abs=1e-5)
+    assert advantages([0.1] * 3) == [0, 0, 0]
+
+
+def test_a_row_has_no_padding_and_each_prefix_once():
+    tree = Tree.of([[1, 2, 3], [1, 2, 3, 4], [1, 2, 5], [6]], torch.device("cpu"))
+    assert tree.tokens.tolist() == [1, 2, 3, 4, 5, 6]
+    assert tree.positions.tolist() == [0, 1, 2, 3, 2, 0]
+    examples = [Example(tokens, [1]) for tokens in ([9] * 8, [1, 2, 5], [6, 7], [1, 2, 3])]
+    assert micro_batches(examples, 4) == [[3, 1], [2], [0]]
+
+
+def test_skipping_collapsed_groups_drops_only_their_kl():
+    def trained(**settings):
+        learner = Learner(tiny_adapters(), LearnerSettings(**settings))
+        return learner.accumulate_gradients("solver", make_groups())["trained_tokens"]
+
+    collapsed = sum(len(episode.sampled) for episode in make_groups()[1].episodes)
+    assert trained(skip_collapsed=True) == trained(kl=0) == trained() - collapsed
+
+
+def test_a_sampler_that_serves_other_weights_stops_the_run():
+    adapters = tiny_adapters()
+    before = [parameter.clone() for parameter in adapters.parameters("solver").values()]
+    with pytest.raises(HarnessError, match="log-probabilities differ"):
+        Learner(adapters, LearnerSettings()).update("solver", make_groups())
+    assert all(map(torch.equal, before, adapters.parameters("solver").values()))
+
+
+@pytest.mark.parametrize(
+    ("device", "dtype", "tolerance"),
+    [
+        ("cpu", "float32", 1e-4),
+        ("cpu", "bfloat16", 0.05),
+        ("cuda", "float32", 1e-3),
+        ("cuda", "bfloat16", 0.05),
+    ],
+)
+def test_sampler_and_learner_agree_as_the_policy_moves(agent, device, dtype, tolerance):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("no CUDA GPU")
+    adapters = Adapters(load_backbone(model_folder("nano"), device, dtype), 8, 8, seed=0)
+    sampler, learner = (
+        EmbeddedSampler(adapters),
+        Learner(adapters, LearnerSettings(learning_rate=3e-3)),
+    )
+    briefs = [Brief(task, max_turns=8) for task in agent.env.tasks("train")[:2] for _ in range(4)]
+    for _ in range(4):
+        episodes = asyncio.run(agent.run_all(briefs, range(8), sampler, adapters.current("solver")))
+        metrics = learner.update("solver", [Group(episodes, [1, 0] * 4)])
+        assert metrics["logprob_gap"] < tolerance
+    assert metrics["kl"] > 0.005
