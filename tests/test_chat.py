@@ -69,7 +69,7 @@ def test_appending_equals_the_template_over_the_whole_history(lite, qwen, templa
         messages[:-1], tools=[tool_schema(ACT)] if form == "tools" else None, tokenize=False
     )
     assert all(turn.acted for turn in episode.turns)
-    assert episode.prompt + episode.tokens == tokenizer.encode(whole.removesuffix("\n"))
+    assert tokenizer.decode(episode.prompt + episode.tokens) + "\n" == whole
     trained = tokenizer.decode([episode.tokens[index] for index in episode.sampled])
     assert trained == "".join(f"{reply}<|im_end|>" for reply in replies)
 
@@ -143,6 +143,15 @@ class Bounded(ScriptedSampler):
         tokens, logprobs, _ = await super().sample(request)
         limit = request.max_tokens
         return Sample(tokens[:limit], logprobs[:limit], len(tokens) <= limit)
+
+
+@pytest.mark.parametrize(
+    ("template", "expected"), [("qwen3", ToolCalls), ("qwen3_coder", PlainText)]
+)
+def test_tool_calls_are_chosen_only_where_the_template_asks_for_json(
+    lite, qwen, template, expected
+):
+    assert isinstance(Agent(lite, Chat(qwen(template)), AgentSettings()).format, expected)
 
 
 def test_tool_calls_need_a_template_with_tools(agent, lite):

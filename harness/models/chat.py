@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _SYSTEM, _OPENING, _REPLY, _OBSERVATION = "@SYSTEM@", "@OPENING@", "@REPLY@", "@OBSERVATION@"
 _PROBE = Tool("probe_tool", "A probe.", "text")
+_JSON_TOOL_CALLS = (_PROBE.name, "<tool_call>", '"arguments"')
 
 
 class Chat:
@@ -35,7 +36,9 @@ class Chat:
         self._bridge = lru_cache(maxsize=None)(self._render_bridge)
         self.encode = lru_cache(maxsize=16_384)(self._encode)
         self.decode = lru_cache(maxsize=16_384)(self._decode)
-        self.supports_tools = _PROBE.name in self._frame((_PROBE,))
+        declaration = self._frame((_PROBE,))
+        self.supports_tools = all(sign in declaration for sign in _JSON_TOOL_CALLS)
+        """Whether the template declares tools and asks for their calls as Qwen3's does."""
         self.end_of_turn = self.encode(self._bridge("user"))[0]
         self.stop_tokens = frozenset({self.end_of_turn, tokenizer.eos_token_id} - {None})
 

@@ -43,7 +43,9 @@ class Agent:
         self.chat = chat
         self.settings = settings
         if settings.format == "tools" and not chat.supports_tools:
-            raise HarnessError("The model's chat template has no tools. Set agent.format=text.")
+            raise HarnessError(
+                "The model's chat template has no JSON tool calls. Set agent.format=text."
+            )
         uses_tools = chat.supports_tools and settings.format != "text"
         self.format: ActionFormat = ToolCalls() if uses_tools else PlainText()
         self.max_turns = settings.max_turns or env.max_turns

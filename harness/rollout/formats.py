@@ -54,8 +54,7 @@ class ToolCalls:
     uses_template_tools = True
 
     def instructions(self, tools: Tools) -> str:
-        example = self.write(Call(tools[0].name, "..."), tools)
-        return f"End each reply with exactly one tool call, like this:\n{example}"
+        return "End each reply with exactly one tool call."
 
     def parse(self, reply: str, tools: Tools) -> Call | None:
         parts = re.split(r"</?tool_call>", _after_thinking(reply))

@@ -14,7 +14,7 @@ Renderer: TypeAlias = Callable[[Facts, Names, Row], str]
 
 _RULES = re.compile(r'grammar\s*::\s*"""(.*?)"""', re.DOTALL)
 _ACTION = re.compile(
-    r'action (\w+)\s*\{\s*template\s*::\s*"(.*?)";\s*feedback\s*::\s*"\s*(.*?)";', re.DOTALL
+    r'action (\w+)\s*\{\s*template\s*::\s*"(.*?)";\s*feedback\s*::\s*"(.*?)";', re.DOTALL
 )
 _SYMBOL = re.compile(
     r"\[\{(?P<item>[^|]*)\|(?P<given>[^}]*)\}\]|#(?P<rule>[^#]*)#|\{(?P<value>[^}]*)\}"
@@ -43,12 +43,12 @@ class Grammar:
         self._rule = cache(self._compile_rule)
 
     def compile(self, text: str, scope: Row) -> Renderer:
-        parts = [self._symbol(symbol, scope) for symbol in _SYMBOL.finditer(text)]
-        return _concatenation(parts)
+        symbols = _SYMBOL.finditer(text.lstrip())  # TextWorld's parser skips leading space too
+        return _concatenation([self._symbol(symbol, scope) for symbol in symbols])
 
     def _symbol(self, symbol: re.Match[str], scope: Row) -> Renderer:
         if symbol["text"]:
-            return _constant(symbol["text"].replace("\\n", "\n"))
+            return _constant(symbol["text"])
         if symbol["rule"]:
             return self._rule(symbol["rule"], scope)
         if symbol["value"]:
