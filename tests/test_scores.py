@@ -36,6 +36,12 @@ def test_the_interval_is_the_paired_t_interval(tmp_path):
     assert result == pytest.approx((100 * (second.mean() - first.mean()), *expected))
 
 
+def test_two_tasks_that_agree_are_not_a_certain_regression(tmp_path):
+    grids = ([[1, 0, 0, 0]] * 2, [[0, 0, 0, 0]] * 2)
+    result = paired_difference(*(read_scores(saved(tmp_path, as_csv(g))) for g in grids))
+    assert result.difference == -25 and result.ci_low < -25 and not result.regression
+
+
 @pytest.mark.parametrize(
     "resave",
     [

@@ -170,6 +170,6 @@ def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     try:
         app()
-    except (HarnessError, OSError) as error:
+    except (HarnessError, OSError, UnicodeError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

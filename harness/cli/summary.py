@@ -22,11 +22,14 @@ def print_summary(folder: RunFolder) -> None:
         print(f"  change  {paired_difference(base, final)}")
     else:
         print(f"  {success_rate(final.success)}  {final.method}")
+    if final.cut_short:
+        limits = "agent.max_reply_tokens or agent.max_context"
+        print(f"{final.cut_short} of {final.success.size} episodes failed by reaching {limits}.")
     print(f"Report: {folder.report}")
     metrics = folder.read_metrics()
     if metrics and not any(row.get(f"grad_norm/{SOLVER}") for row in metrics):
         print(
-            "Warning: the solver learned nothing, as no group of its episodes had unequal "
-            f"rewards. The transcripts are in {folder.episodes}.",
+            "Warning: the solver learned nothing, as it never had a group of episodes with "
+            f"unequal rewards. The transcripts are in {folder.episodes}.",
             file=sys.stderr,
         )

@@ -62,6 +62,7 @@ class Brief:
     tools: tuple[Tool, ...] = ()
     """Tools besides the environment's action."""
     max_turns: int | None = None
+    """A lower limit than the run's own."""
     reminder: str = ""
     """Added to the last observations before the turn limit."""
 

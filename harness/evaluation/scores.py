@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from harness.core.errors import HarnessError
 from harness.core.files import write_text
 from harness.core.run_folder import RunFolder
-from harness.core.types import Episode
+from harness.core.types import Episode, StopReason
 
 REQUIRED = ("method", "env", "split", "seed", "task_id", "sample", "success")
 MAX_BYTES = 2**30
@@ -32,6 +32,8 @@ class Scores:
     kinds: list[str]
     success: NDArray[np.float64]
     """[seeds, tasks, samples]"""
+    cut_short: int
+    """Episodes that a limit on tokens ended."""
 
 
 def write_scores(
@@ -65,6 +67,7 @@ def read_scores(source: Path) -> Scores:
     shared: dict[str, str] = {}
     cells: dict[tuple[str, str, str], int] = {}
     kinds: dict[str, str] = {}
+    cut_short = 0
     for line, row in _rows(path):
         for column in ("method", "env", "split", "protocol"):
             value = row.get(column, "")
@@ -80,6 +83,7 @@ def read_scores(source: Path) -> Scores:
             raise HarnessError(f"{path}, line {line}: success is {row['success']!r}, not 0 or 1.")
         cells[cell] = _SUCCESS[row["success"].lower()]
         kinds[row["task_id"]] = row.get("task_type", "")
+        cut_short += row.get("stop") in (StopReason.TOKEN_LIMIT, StopReason.CONTEXT_LIMIT)
     if not cells:
         raise HarnessError(f"{path} has no scores.")
 
@@ -89,7 +93,11 @@ def read_scores(source: Path) -> Scores:
     except KeyError as error:
         raise HarnessError(f"{path} is incomplete: it lacks {_name(error.args[0])}.") from error
     return Scores(
-        **shared, tasks=tasks, kinds=[kinds[t] for t in tasks], success=np.array(grid, dtype=float)
+        **shared,
+        tasks=tasks,
+        kinds=[kinds[t] for t in tasks],
+        success=np.array(grid, dtype=float),
+        cut_short=cut_short,
     )
 
 

@@ -51,8 +51,12 @@ def paired_difference(baseline: Scores, candidate: Scores) -> Difference:
     _require_comparable(baseline, candidate)
     gains = 100 * (candidate.success.mean(axis=(0, 2)) - baseline.success.mean(axis=(0, 2)))
     mean, count = float(gains.mean()), len(gains)
-    margin = stdtrit(count - 1, 0.975) * gains.std(ddof=1) / count**0.5 if count > 1 else np.inf
-    return Difference(mean, max(mean - float(margin), -100.0), min(mean + float(margin), 100.0))
+    if np.ptp(gains) > 1e-9:
+        margin = float(stdtrit(count - 1, 0.975) * gains.std(ddof=1) / count**0.5)
+        return Difference(mean, max(mean - margin, -100.0), min(mean + margin, 100.0))
+    # Equal gains do not prove certainty: this share of tasks could differ and have been missed.
+    unseen = 1 - 0.025 ** (1 / count)
+    return Difference(mean, mean - unseen * (100 + mean), mean + unseen * (100 - mean))
 
 
 def _require_comparable(baseline: Scores, candidate: Scores) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from random import Random
 
 import torch
+from transformers.utils import logging
 
 from harness.core.errors import HarnessError
 from harness.core.files import atomic
@@ -71,6 +72,7 @@ async def _pretrain(
             optimizer.zero_grad()
         advance(f"loss {loss.item():.3f}")
 
+    logging.disable_progress_bar()
     with atomic(out) as folder:
         model.save_pretrained(folder)
         tokenizer.save_pretrained(folder)

@@ -86,6 +86,7 @@ async def _score(
         )
     protocol = (
         f"tasks={len(tasks)}/{manifest['split_size']} turns={runtime.agent.max_turns} "
+        f"reply={config.agent.max_reply_tokens} context={runtime.agent.settings.max_context} "
         f"temperature={config.eval.temperature:g} prompts={manifest['hashes']['prompts'][:8]}"
     )
     labels = {

@@ -10,6 +10,7 @@ from harness.experiment.config import Config
 from harness.models.adapters import Adapters
 from harness.models.chat import Chat
 from harness.models.loading import load_backbone, load_tokenizer
+from harness.models.locate import NANO
 from harness.rollout.agent import Agent
 from harness.sampling.embedded import EmbeddedSampler
 from harness.training.learner import Learner
@@ -20,6 +21,8 @@ class Runtime:
         self.config = config
         chat = Chat(load_tokenizer(model), config.agent.thinking)
         backbone = load_backbone(model, config.device, config.dtype)
+        if config.model != NANO:  # so that adapters name their base, not its place in a cache
+            backbone.model.name_or_path = config.model
         context = min(config.agent.max_context, backbone.max_context or config.agent.max_context)
         self.agent = Agent(env, chat, config.agent.model_copy(update={"max_context": context}))
         self.adapters = Adapters(backbone, config.learner.rank, config.learner.alpha, config.seed)

@@ -39,7 +39,6 @@ class Adapters:
             lora_alpha=self._alpha,
             target_modules=first.target_modules if first else "all-linear",
             task_type="CAUSAL_LM",
-            base_model_name_or_path=self.backbone.model.name_or_path or None,
         )
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(derive_seed(self._seed, "adapter", name))
@@ -65,7 +64,9 @@ class Adapters:
 
     def save(self, name: str, folder: Path) -> None:
         """In PEFT's own format."""
-        self._peft.peft_config[_key(name)].save_pretrained(str(folder))
+        config = self._peft.peft_config[_key(name)]
+        config.base_model_name_or_path = self.backbone.model.name_or_path
+        config.save_pretrained(str(folder))
         weights = get_peft_model_state_dict(
             self._peft, adapter_name=_key(name), save_embedding_layers=False
         )

@@ -40,7 +40,9 @@ def draw_curves(metrics: Sequence[Mapping[str, float]]) -> bytes | None:
         axes.tick_params(labelsize=8)
         axes.spines[["top", "right"]].set_visible(False)
         if any(lines):
-            axes.legend(fontsize=7, framealpha=0.7)
+            low, high = axes.get_ylim()
+            axes.set_ylim(low, high + 0.12 * ceil(len(lines) / 2) * (high - low))
+            axes.legend(fontsize=7, frameon=False, ncols=2, loc="upper left")
     image = io.BytesIO()
     figure.savefig(image, format="svg", metadata={"Date": None})
     return image.getvalue()

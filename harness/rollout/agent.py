@@ -120,7 +120,7 @@ class Agent:
         tools = self._tools(brief)
         role = "tool" if self.format.uses_template_tools else "user"
         shown: Sequence[int] = ()
-        for turns_left in reversed(range(brief.max_turns or self.max_turns)):
+        for turns_left in reversed(range(min(brief.max_turns or self.max_turns, self.max_turns))):
             room = (
                 self.settings.max_context - len(episode.prompt) - len(episode.tokens) - len(shown)
             )
