@@ -127,14 +127,17 @@ def test_eval_reproduces_a_runs_scores(finished, tmp_path):
 def test_the_documented_method_runs_from_a_file_and_a_null_result_warns(tmp_path):
     page = (Path(__file__).parents[1] / "docs" / "extending.md").read_text()
     (tmp_path / "brisk.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
-    result = harness(
+    arguments = [
         *("run", "--method", "brisk.py:Brisk", "--steps", 1, "--eval-tasks", 1, "--out", "run"),
         *("--set", "Brisk.turn_cost=0.02", "--set", "agent.max_turns=1"),
-        cwd=tmp_path,
-    )
+    ]
+    result = harness(*arguments, cwd=tmp_path)
     assert "Brisk" in succeeded(result)
     assert "learned nothing" in result.stderr
     assert RunFolder(tmp_path / "run").read_metrics()[-1]["reward/solver"] == pytest.approx(-0.02)
+    with (tmp_path / "brisk.py").open("a") as source:
+        source.write("Brisk.edited = True\n")
+    assert_refused(harness(*arguments, cwd=tmp_path), "method_file")
 
 
 def test_play(lite):

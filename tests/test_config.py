@@ -1,7 +1,8 @@
 import pytest
 
 from harness import HarnessError
-from harness.experiment.config import parse_assignments, resolve
+from harness.experiment.config import resolve
+from harness.experiment.layers import parse_assignments
 
 
 def test_flags_beat_the_file_which_beats_the_profile(tmp_path):

@@ -2,6 +2,7 @@ import asyncio
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from random import Random
 from zipfile import ZipFile
 
 import pytest
@@ -45,6 +46,15 @@ def test_lite_games_never_change(lite):
     """Stored scores name these games by id alone."""
     problems = [[t.id, lite.source(t)["pddl_problem"]] for t in lite.tasks("test")]
     assert digest(problems)[:16] == "c6a5b28c1b3eaf7f"
+
+
+def test_the_corpus_is_the_one_that_nano_was_made_from(lite):
+    rng, tasks = Random(0), lite.tasks("train")[:200]
+    scripts = [lite.script(task, rng, n / 200) for n, task in enumerate(tasks)]
+    assert (
+        digest([[s.brief.system, s.brief.plan, s.calls] for s in scripts])[:16]
+        == "f9f8ead511b27b45"
+    )
 
 
 async def wins(env, task, actions):

@@ -161,7 +161,7 @@ def pretrain_command(
 
 
 def _flags(assignments: list[str] | None, **named: object) -> dict[str, object]:
-    from harness.experiment.config import merge, parse_assignments
+    from harness.experiment.layers import merge, parse_assignments
 
     return merge(parse_assignments(assignments or []), named)
 

@@ -2,6 +2,7 @@
 
 import importlib.util
 import sys
+from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
 
@@ -10,9 +11,8 @@ from harness.core.errors import HarnessError, unknown
 
 def load_plugin(kind: str, name: str, base: type) -> type:
     """The subclass of `base` that `name` stands for. `kind` is "method" or "environment"."""
-    file, _, class_name = name.rpartition(":")
-    if file.endswith(".py"):
-        found = getattr(_import_file(Path(file)), class_name, None)
+    if file := plugin_file(name):
+        found = getattr(_import_file(file.resolve()), short_name(name), None)
     else:
         registered = entry_points(group=f"harness.{kind}s")
         if name not in registered.names:
@@ -23,6 +23,17 @@ def load_plugin(kind: str, name: str, base: type) -> type:
     return found
 
 
+def plugin_file(name: str) -> Path | None:
+    file = name.rpartition(":")[0]
+    return Path(file) if file.endswith(".py") else None
+
+
+def short_name(name: str) -> str:
+    """What a plug-in's table of settings, and its scores, are called: `FILE.py:Name` is `Name`."""
+    return name.rpartition(":")[2]
+
+
+@cache
 def _import_file(path: Path) -> object:
     spec = importlib.util.spec_from_file_location(f"harness_plugin_{path.stem}", path)
     if not path.is_file() or spec is None or spec.loader is None:

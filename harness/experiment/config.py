@@ -1,28 +1,21 @@
 """A run's configuration: typed defaults, then the profile, then a file, then flags."""
 
-import tomllib
-from collections.abc import Mapping, Sequence
-from functools import reduce
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from harness.core.errors import HarnessError, unknown
+from harness.core.plugins import plugin_file, short_name
 from harness.core.run_folder import RunFolder
 from harness.core.settings import Settings
 from harness.envs.base import Environment, environment_type
 from harness.evaluation.protocol import EvalSettings
+from harness.experiment.layers import Layer, merge, profile, read_file, validate
 from harness.experiment.method import method_type
 from harness.rollout.agent import AgentSettings
 from harness.training.settings import LearnerSettings
-
-Layer: TypeAlias = Mapping[str, Any]
-S = TypeVar("S", bound=Settings)
-
-PROFILES = Path(__file__).with_name("profiles")
-MAX_FILE_BYTES = 2**20
 
 
 class Config(Settings):
@@ -44,11 +37,6 @@ class Config(Settings):
         return make_environment(self.env, self.env_settings)
 
 
-def short_name(plugin: str) -> str:
-    """What a plug-in's table of settings, and its scores, are called: `FILE.py:Name` is `Name`."""
-    return plugin.rpartition(":")[2]
-
-
 def make_environment(name: str, settings: Layer) -> Environment:
     kind = environment_type(name)
     return kind(validate(kind.settings_type, settings, short_name(name)))
@@ -59,11 +47,11 @@ def resolve(flags: Layer, file: Path | None = None) -> Config:
     _refuse_derived(chosen)
     if "method" not in chosen:
         raise HarnessError("Name a method, as in --method explorer_zero.")
-    settings = merge(_profile(chosen), chosen)
+    settings = merge(profile(chosen), chosen)
     method = method_type(str(settings["method"]))
     own = short_name(settings["method"])
     validated = validate(method.settings_type, settings.get(own, {}), own)
-    config = finish(settings | {"method_settings": validated.model_dump(mode="json")}, flags, own)
+    config = _finish(settings | {"method_settings": validated.model_dump(mode="json")}, flags, own)
     if not method.trains:
         return config.model_copy(update={"steps": 0})
     if not config.steps:
@@ -71,7 +59,7 @@ def resolve(flags: Layer, file: Path | None = None) -> Config:
     return config
 
 
-def finish(settings: Layer, flags: Layer, *used: str) -> Config:
+def _finish(settings: Layer, flags: Layer, *used: str) -> Config:
     """Validate, with the environment's table. A file may hold tables for other plug-ins too."""
     env, own = environment_type(str(settings["env"])), short_name(settings["env"])
     installed = {
@@ -92,75 +80,9 @@ def finish(settings: Layer, flags: Layer, *used: str) -> Config:
     return config.model_copy(update={"eval": config.eval.model_copy(update={"split": split})})
 
 
-def validate(kind: type[S], values: object, *prefix: str) -> S:
-    try:
-        return kind.model_validate(values)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        path = [str(part) for part in problem["loc"]]
-        name = ".".join([*prefix, *path])
-        if problem["type"] != "extra_forbidden":
-            raise HarnessError(f"{name} is {problem['input']!r}. {problem['msg']}.") from None
-        table: Any = reduce(lambda owner, key: owner.model_fields[key].annotation, path[:-1], kind)  # type: ignore[arg-type,return-value]
-        siblings = (".".join([*prefix, *path[:-1], key]) for key in table.model_fields)
-        raise unknown("setting", name, siblings) from None
-
-
-def parse_assignments(assignments: Sequence[str]) -> Layer:
-    """`a.b=1`, with the value read as TOML or else as a bare string."""
-    layer: Layer = {}
-    for assignment in assignments:
-        key, equals, text = (part.strip() for part in assignment.partition("="))
-        if not (key and equals):
-            raise HarnessError(f"--set takes KEY=VALUE, not {assignment!r}.")
-        try:
-            value = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
-            value = text
-        for part in reversed(key.split(".")):
-            value = {part: value}
-        layer = merge(layer, value)
-    return layer
-
-
-def merge(under: Layer, over: Layer) -> dict[str, Any]:
-    """`over` wins, table by table. A None is a flag that was not given."""
-    merged = dict(under)
-    for key, value in over.items():
-        if isinstance(value, Mapping):
-            below = merged.get(key)
-            merged[key] = merge(below if isinstance(below, Mapping) else {}, value)
-        elif value is not None:
-            merged[key] = value
-    return merged
-
-
-def read_file(path: Path) -> dict[str, Any]:
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise HarnessError(f"{path} is over the limit of 1 MiB for a configuration.")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise HarnessError(f"Cannot read {path} as UTF-8 TOML: {error}") from error
-
-
 def _refuse_derived(layer: Layer) -> None:
     for key in layer.keys() & {"method_settings", "env_settings"}:
         raise HarnessError(f"Unknown setting {key!r}. Use the name, as in zero_rl.group_size.")
-
-
-def _profile(chosen: Layer) -> dict[str, Any]:
-    """The profile's settings, overlaid by each `[[when]]` whose `match` this run meets."""
-    name = str(chosen.get("profile", "cpu"))
-    names = [path.stem for path in PROFILES.glob("*.toml")]
-    if name not in names:
-        raise unknown("profile", name, names)
-    settings: dict[str, Any] = read_file(PROFILES / f"{name}.toml") | {"profile": name}
-    for overlay in settings.pop("when", []):
-        run = settings | dict(chosen)
-        if all(run.get(key) == value for key, value in overlay.pop("match").items()):
-            settings = merge(settings, overlay)
-    return settings
 
 
 def resolve_evaluation(trained: RunFolder, flags: Layer) -> Config:
@@ -171,19 +93,19 @@ def resolve_evaluation(trained: RunFolder, flags: Layer) -> Config:
         raise HarnessError(f"{trained.path} has not finished. Repeat its command to resume it.")
     if trained.base_scores.exists() and not trained.adapter.is_dir():
         raise HarnessError(f"{trained.path} holds no adapter to evaluate.")
-    if ".py:" in stored.env and not flags.get("env"):
+    if plugin_file(stored.env) and not flags.get("env"):
         raise HarnessError(f"To run the code that this run names, pass --env {stored.env}.")
     for key in ("method", "model", "learner", "steps"):
         if flags.get(key) is not None:
             raise HarnessError(f"A run is evaluated with its own {key}.")
     inherited = stored.model_dump(exclude={"eval": {"split", "tasks"}})
     settings = merge(inherited | {short_name(stored.env): stored.env_settings}, flags)
-    return finish(settings | {"steps": 0}, flags, short_name(stored.env))
+    return _finish(settings | {"steps": 0}, flags, short_name(stored.env))
 
 
 def environment_from(flags: Layer) -> Environment:
     """For commands that need no model."""
-    name = str(flags.get("env") or _profile({})["env"])
+    name = str(flags.get("env") or profile({})["env"])
     for key in sorted(flags.keys() - {"env", short_name(name)}):
         raise unknown("table of settings", key, [short_name(name)])
     return make_environment(name, flags.get(short_name(name), {}))

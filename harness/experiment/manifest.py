@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 
 from harness.core.errors import HarnessError
 from harness.core.files import PARTIAL_PREFIX, write_text
+from harness.core.plugins import plugin_file
 from harness.core.run_folder import FORMAT_VERSION, RunFolder
 from harness.core.seeds import digest
 from harness.core.types import Task
@@ -41,11 +42,17 @@ async def describe(
         "prompts": digest([asdict(env.prompts), session.manual]),
         "tasks": digest([task.id for task in tasks]),
     }
+    if adapter:
+        hashes["adapter"] = weights_hash(adapter)
+    # Otherwise a method edited since would find its earlier run, and print the old result.
+    for role, name in {"method": config.method if config.steps else "", "env": config.env}.items():
+        if file := plugin_file(name):
+            hashes[f"{role}_file"] = digest(file.read_bytes().hex())
     return {
         "format_version": FORMAT_VERSION,
         "config": config.model_dump(mode="json"),
         "split_size": len(env.tasks(tasks[0].split)),
-        "hashes": hashes | {"adapter": weights_hash(adapter)} if adapter else hashes,
+        "hashes": hashes,
         "versions": {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
     }
 

@@ -7,12 +7,14 @@ from typing import Any
 
 from harness.core.errors import HarnessError
 from harness.core.files import atomic
+from harness.core.plugins import short_name
 from harness.core.run_folder import RunFolder
 from harness.core.seeds import digest
 from harness.core.types import Task
 from harness.evaluation.protocol import subset
 from harness.evaluation.scores import write_scores
-from harness.experiment.config import Config, short_name, validate
+from harness.experiment.config import Config
+from harness.experiment.layers import validate
 from harness.experiment.manifest import claim, describe
 from harness.experiment.method import SOLVER, method_type
 from harness.experiment.progress import progress

@@ -36,14 +36,11 @@ class Action:
             )
             for condition, literal in deletes_first
         ]
-        required = {literal for a in schema.precondition for literal in a}
-        self._only_moves_facts = all(
-            literal._replace(positive=True) in required
-            for _, literal in schema.effects
-            if not literal.positive
-        ) and sorted(e.literal.predicate for e in schema.effects if e.literal.positive) == sorted(
-            e.literal.predicate for e in schema.effects if not e.literal.positive
+        added, deleted = (
+            {literal.predicate for _, literal in schema.effects if literal.positive == sign}
+            for sign in (True, False)
         )
+        self._may_undo_itself = added == deleted and not any(c for c, _ in schema.effects)
 
     def commands(self, facts: Facts, names: Names) -> list[str]:
         """Every command of this action that is admissible."""
@@ -77,7 +74,7 @@ class Action:
 
     def _groundings(self, queries: list[Query], facts: Facts, given: Row) -> list[Row]:
         found = [values for query in queries for values in query.solve(facts, given)]
-        if self._only_moves_facts:
+        if self._may_undo_itself:
             return [values for values in found if not self._undoes_itself(values)]
         return found
 

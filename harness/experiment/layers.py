@@ -1,0 +1,85 @@
+"""Layers of settings: where they come from, how they stack, and their errors."""
+
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+from pydantic import ValidationError
+
+from harness.core.errors import HarnessError, unknown
+from harness.core.settings import Settings
+
+Layer: TypeAlias = Mapping[str, Any]
+S = TypeVar("S", bound=Settings)
+
+PROFILES = Path(__file__).with_name("profiles")
+MAX_FILE_BYTES = 2**20
+
+
+def validate(kind: type[S], values: object, *prefix: str) -> S:
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        path = [str(part) for part in problem["loc"]]
+        name = ".".join([*prefix, *path])
+        if problem["type"] != "extra_forbidden":
+            raise HarnessError(f"{name} is {problem['input']!r}. {problem['msg']}.") from None
+        table: Any = kind
+        for key in path[:-1]:
+            table = table.model_fields[key].annotation
+        siblings = (".".join([*prefix, *path[:-1], key]) for key in table.model_fields)
+        raise unknown("setting", name, siblings) from None
+
+
+def parse_assignments(assignments: Sequence[str]) -> Layer:
+    """`a.b=1`, with the value read as TOML or else as a bare string."""
+    layer: Layer = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not (key and equals):
+            raise HarnessError(f"--set takes KEY=VALUE, not {assignment!r}.")
+        try:
+            value = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            value = text
+        for part in reversed(key.split(".")):
+            value = {part: value}
+        layer = merge(layer, value)
+    return layer
+
+
+def merge(under: Layer, over: Layer) -> dict[str, Any]:
+    """`over` wins, table by table. A None is a flag that was not given."""
+    merged = dict(under)
+    for key, value in over.items():
+        if isinstance(value, Mapping):
+            below = merged.get(key)
+            merged[key] = merge(below if isinstance(below, Mapping) else {}, value)
+        elif value is not None:
+            merged[key] = value
+    return merged
+
+
+def read_file(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise HarnessError(f"{path} is over the limit of 1 MiB for a configuration.")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise HarnessError(f"Cannot read {path} as UTF-8 TOML: {error}") from error
+
+
+def profile(chosen: Layer) -> dict[str, Any]:
+    """The profile's settings, overlaid by each `[[when]]` whose `match` this run meets."""
+    name = str(chosen.get("profile", "cpu"))
+    names = [path.stem for path in PROFILES.glob("*.toml")]
+    if name not in names:
+        raise unknown("profile", name, names)
+    settings: dict[str, Any] = read_file(PROFILES / f"{name}.toml") | {"profile": name}
+    for overlay in settings.pop("when", []):
+        run = settings | dict(chosen)
+        if all(run.get(key) == value for key, value in overlay.pop("match").items()):
+            settings = merge(settings, overlay)
+    return settings
