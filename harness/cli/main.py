@@ -168,6 +168,7 @@ def _flags(assignments: list[str] | None, **named: object) -> dict[str, object]:
 
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
         app()
     except (HarnessError, OSError, UnicodeError) as error:
