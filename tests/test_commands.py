@@ -140,6 +140,40 @@ def test_the_documented_method_runs_from_a_file_and_a_null_result_warns(tmp_path
     assert_refused(harness(*arguments, cwd=tmp_path), "method_file")
 
 
+COIN = """
+from harness import *
+
+class Toss(Session):
+    opening, manual = "Call it.", ""
+
+    async def step(self, action):
+        return Observation("Done.", success=len(action) % 2 == 0, done=True)
+
+class Coin(Environment):
+    splits = Splits("train", "dev", "test")
+    prompts = Prompts(solver="Guess.", proposer="", subtasks="", one_shot="", goal="")
+    action = Tool("say", "Say a word.", "word")
+    max_turns = 2
+
+    def _tasks(self, split):
+        return [Task(f"{split}/{n}", split, "toss", {"size": n}) for n in range(3)]
+
+    async def open(self, task, *, hidden=False):
+        return Toss()
+"""
+
+
+def test_an_environment_from_a_file(tmp_path):
+    (tmp_path / "coin.py").write_text(COIN)
+    arguments = ["run", "--env", "coin.py:Coin", "--steps", 1, "--method"]
+    succeeded(harness(*arguments, "zero_rl", "--out", "run", cwd=tmp_path))
+    last = rows(tmp_path / "run" / "scores.csv")[-1]
+    assert (last["env"], last["task_id"], last["size"]) == ("Coin", "test/2", "2")
+    assert_refused(harness("eval", "run", cwd=tmp_path), "pass --env coin.py:Coin")
+    self_play = harness(*arguments, "explorer_zero", cwd=tmp_path)
+    assert self_play.returncode == 2 and "needs a world state" in self_play.stderr
+
+
 def test_play(lite):
     task = lite.tasks("train")[4]
     actions = ["dance", *lite.reference_actions(task)]
