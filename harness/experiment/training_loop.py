@@ -64,8 +64,7 @@ class TrainingLoop:
                 os.fsync(log.fileno())
                 if step:
                     self._checkpoint()
-                    rewards = (name for name in metrics if name.startswith("reward/"))
-                    advance(", ".join(f"{name[7:]} reward {metrics[name]:.2f}" for name in rewards))
+                    advance(_rewards(metrics))
 
     async def _step(self) -> dict[str, float]:
         saved, started = self._saved, time.monotonic()
@@ -98,3 +97,11 @@ class TrainingLoop:
             (path / STATE).write_text(json.dumps(asdict(self._saved)))
         for path in older:
             shutil.rmtree(path)
+
+
+def _rewards(metrics: dict[str, float]) -> str:
+    return ", ".join(
+        f"{name.removeprefix('reward/')} reward {value:.2f}"
+        for name, value in metrics.items()
+        if name.startswith("reward/")
+    )

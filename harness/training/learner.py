@@ -70,7 +70,7 @@ class Learner:
             return {}
         self.adapters.add(adapter)
         examples = [item.example for item in items]
-        references = self._frozen_logprobs(None, dict(enumerate(examples)) if settings.kl else {})
+        references = self._frozen_logprobs(None, dict(enumerate(examples))) if settings.kl else {}
         as_sampled = {
             index: Example.of(item.episode, item.episode.prompt)
             for index, item in enumerate(items)

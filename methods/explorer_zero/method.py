@@ -92,9 +92,8 @@ class ExplorerZero(Method):
         self, context: Context, proposals: Sequence[Proposal], count: int, limit: int | None = None
     ) -> list[list[Episode]]:
         """The solver's tries at each proposal: none if it is rejected, or past the limit."""
-        tried = [index for index, proposal in enumerate(proposals) if not proposal.rejection][
-            :limit
-        ]
+        accepted = [index for index, proposal in enumerate(proposals) if not proposal.rejection]
+        tried = accepted[:limit]
         briefs = [self.solver_brief(context, proposals[index]) for index in tried]
         rollouts = dict(zip(tried, await context.sample(SOLVER, briefs, count), strict=True))
         attempts = [rollouts.get(index, []) for index in range(len(proposals))]
