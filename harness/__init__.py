@@ -1,4 +1,4 @@
-"""The names that a method or an environment is written with."""
+"""The Python API, and the names that a method or an environment is written with."""
 
 from harness.core.errors import HarnessError
 from harness.core.settings import Settings
@@ -17,7 +17,8 @@ from harness.core.types import (
     Turn,
 )
 from harness.envs.base import FINISH, SUB_FINISH, Environment, Prompts, Session, Splits, StateModel
-from harness.experiment.method import SOLVER, Context, Method
+from harness.experiment.api import collect, compare, evaluate, run
+from harness.experiment.method import SOLVER, Chain, Context, Method, Variant
 
 __all__ = [
     "FINISH",
@@ -25,6 +26,7 @@ __all__ = [
     "SUB_FINISH",
     "Brief",
     "Call",
+    "Chain",
     "Checkpoint",
     "Context",
     "Effect",
@@ -44,4 +46,9 @@ __all__ = [
     "Task",
     "Tool",
     "Turn",
+    "Variant",
+    "collect",
+    "compare",
+    "evaluate",
+    "run",
 ]

@@ -1,10 +1,7 @@
 """The untrained model, as a row in the table."""
 
-from harness import Context, Method
+from harness import Chain
 
 
-class Base(Method):
-    trains = False
-
-    async def step(self, context: Context) -> None:
-        """Never called."""
+class Base(Chain):
+    """No training."""

@@ -1,8 +1,8 @@
-"""Zero-RL: GRPO from the base model on the benchmark's training tasks, rewarding success."""
+"""Zero-RL: reinforcement learning with no supervised start."""
 
 from pydantic import Field
 
-from harness import SOLVER, Brief, Context, Group, Method, Settings
+from harness import SOLVER, Brief, Context, Episode, Group, Method, Settings
 
 
 class ZeroRLSettings(Settings):
@@ -11,7 +11,13 @@ class ZeroRLSettings(Settings):
     max_turns: int | None = Field(None, ge=1, description="In training. Unset: as in evaluation.")
 
 
+def outcome(episode: Episode) -> float:
+    return float(episode.success)
+
+
 class ZeroRL(Method):
+    """GRPO on the benchmark's training tasks, rewarding success."""
+
     settings_type = ZeroRLSettings
     settings: ZeroRLSettings
 
@@ -19,5 +25,5 @@ class ZeroRL(Method):
         tasks = context.draw_tasks(self.settings.tasks_per_step)
         briefs = [Brief(task, max_turns=self.settings.max_turns) for task in tasks]
         rollouts = await context.sample(SOLVER, briefs, self.settings.group_size)
-        groups = [Group(episodes, [float(e.success) for e in episodes]) for episodes in rollouts]
+        groups = [Group(episodes, [outcome(e) for e in episodes]) for episodes in rollouts]
         context.update(SOLVER, groups)

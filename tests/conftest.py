@@ -12,7 +12,8 @@ from harness.envs.alfworld.official import OfficialAlfWorld
 from harness.models.chat import Chat
 from harness.models.loading import load_tokenizer
 from harness.models.locate import model_folder
-from harness.rollout.agent import Agent, AgentSettings
+from harness.rollout.agent import Agent
+from harness.rollout.loop import AgentSettings
 
 TRL_WHEEL = ("trl==1.21.0", "d95ff2facf327dd99c65236f0584d0ce0cf421c4a95a7378421f5ddcc318b615")
 

@@ -1,3 +1,5 @@
+import asyncio
+import csv
 import subprocess
 import sys
 from pathlib import Path
@@ -5,6 +7,12 @@ from pathlib import Path
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
+from harness.cli.listing import catalogue
+from harness.experiment.api import flags
+from harness.experiment.budget import Budget
+from harness.experiment.config import resolve
+from harness.experiment.context import Position, StepContext
+from harness.experiment.runtime import Runtime
 from harness.models.adapters import Adapters
 from harness.models.backbone import Backbone
 
@@ -20,6 +28,7 @@ ARCHITECTURES = {
     "lfm2": {"layer_types": ["conv", "full_attention"]},
 }
 NOT_FLAT = {"gemma2", "lfm2"}
+EVERY_METHOD = [name for name in catalogue()["methods"] if name != "base"]
 
 
 def tiny_model(architecture="qwen3"):
@@ -67,3 +76,42 @@ def assert_refused(result, *words):
     assert result.returncode == 2, result.stderr
     assert len(result.stderr.splitlines()) == 1, result.stderr
     assert all(word in result.stderr for word in words), result.stderr
+
+
+def succeeded(result):
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def rows(path):
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+class Observed(StepContext):
+    """Keeps what the method asked of it."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.runtime, self.asked, self.updates = arguments[0], [], []
+
+    async def sample(self, adapter, briefs, count):
+        self.asked += [(adapter, brief, count) for brief in briefs]
+        return await super().sample(adapter, briefs, count)
+
+    def update(self, adapter, groups, **options):
+        self.updates.append((adapter, groups, options))
+        super().update(adapter, groups, **options)
+
+
+def one_step(method, settings, env=None, *, step=0, of=1):
+    """A step of the untrained nano, as if it were that far into a run."""
+    config = resolve(flags(settings, method=method))
+    runtime = Runtime(config, env or config.environment())
+    context = Observed(runtime, Position(step, 0, Budget.of(steps=of), {"steps": step}), {})
+    asyncio.run(config.stages[0].build().step(context))
+    return context
+
+
+def tokens_of(episodes):
+    return [(episode.prompt, episode.tokens) for episode in episodes]

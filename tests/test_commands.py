@@ -1,11 +1,9 @@
-import csv
 import json
 import re
 import shutil
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
 import torch
@@ -17,22 +15,12 @@ from transformers import AutoModelForCausalLM
 from harness.core.run_folder import RunFolder
 from harness.models.locate import model_folder, weights_hash
 from harness.reporting.page import write_report
-from tests.helpers import HARNESS, assert_refused, harness
+from tests.helpers import HARNESS, assert_refused, harness, rows, succeeded
 
 SMALL = [
     *("run", "--method", "explorer_zero", "--steps", "6", "--eval-tasks", "6"),
     *("--set", "explorer_zero.proposer_scenes=2", "--set", "explorer_zero.solver_tasks=4"),
 ]
-
-
-def succeeded(result):
-    assert result.returncode == 0, result.stderr
-    return result.stdout
-
-
-def rows(path):
-    with path.open(newline="") as file:
-        return list(csv.DictReader(file))
 
 
 def assert_peft_loads(model, adapter):
@@ -124,56 +112,6 @@ def test_eval_reproduces_a_runs_scores(finished, tmp_path):
     assert json.loads(harness("compare", base, folder.path, "--json").stdout)["tasks"] == 6
 
 
-def test_the_documented_method_runs_from_a_file_and_a_null_result_warns(tmp_path):
-    page = (Path(__file__).parents[1] / "docs" / "extending.md").read_text()
-    (tmp_path / "brisk.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
-    arguments = [
-        *("run", "--method", "brisk.py:Brisk", "--steps", 1, "--eval-tasks", 1, "--out", "run"),
-        *("--set", "Brisk.turn_cost=0.02", "--set", "agent.max_turns=1"),
-    ]
-    result = harness(*arguments, cwd=tmp_path)
-    assert "Brisk" in succeeded(result)
-    assert "learned nothing" in result.stderr
-    assert RunFolder(tmp_path / "run").read_metrics()[-1]["reward/solver"] == pytest.approx(-0.02)
-    with (tmp_path / "brisk.py").open("a") as source:
-        source.write("Brisk.edited = True\n")
-    assert_refused(harness(*arguments, cwd=tmp_path), "method_file")
-
-
-COIN = """
-from harness import *
-
-class Toss(Session):
-    opening, manual = "Call it.", ""
-
-    async def step(self, action):
-        return Observation("Done.", success=len(action) % 2 == 0, done=True)
-
-class Coin(Environment):
-    splits = Splits("train", "dev", "test")
-    prompts = Prompts(solver="Guess.", proposer="", subtasks="", one_shot="", goal="")
-    action = Tool("say", "Say a word.", "word")
-    max_turns = 2
-
-    def _tasks(self, split):
-        return [Task(f"{split}/{n}", split, "toss", {"size": n}) for n in range(3)]
-
-    async def open(self, task, *, hidden=False):
-        return Toss()
-"""
-
-
-def test_an_environment_from_a_file(tmp_path):
-    (tmp_path / "coin.py").write_text(COIN)
-    arguments = ["run", "--env", "coin.py:Coin", "--steps", 1, "--method"]
-    succeeded(harness(*arguments, "zero_rl", "--out", "run", cwd=tmp_path))
-    last = rows(tmp_path / "run" / "scores.csv")[-1]
-    assert (last["env"], last["task_id"], last["size"]) == ("Coin", "test/2", "2")
-    assert_refused(harness("eval", "run", cwd=tmp_path), "pass --env coin.py:Coin")
-    self_play = harness(*arguments, "explorer_zero", cwd=tmp_path)
-    assert self_play.returncode == 2 and "needs a world state" in self_play.stderr
-
-
 def test_play(lite):
     task = lite.tasks("train")[4]
     actions = ["dance", *lite.reference_actions(task)]
@@ -188,7 +126,7 @@ def test_play(lite):
 
 
 @pytest.mark.parametrize(
-    "arguments", [["--help"], ["play"], ["run", "--method", "zero_rl", "--dry-run"]]
+    "arguments", [["--help"], ["play"], ["list"], ["run", "--method", "zero_rl", "--dry-run"]]
 )
 def test_quick_commands_import_nothing_heavy(arguments):
     command = [sys.executable, "-X", "importtime", HARNESS, *arguments]

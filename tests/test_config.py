@@ -3,6 +3,7 @@ import pytest
 from harness import HarnessError
 from harness.experiment.config import resolve
 from harness.experiment.layers import parse_assignments
+from tests.helpers import EVERY_METHOD
 
 
 def test_flags_beat_the_file_which_beats_the_profile(tmp_path):
@@ -13,7 +14,7 @@ def test_flags_beat_the_file_which_beats_the_profile(tmp_path):
     )
     config = resolve(parse_assignments(["steps=9", "alfworld_lite.train_games = 12"]), file)
     assert (config.model, config.seed, config.steps, config.eval.split) == ("nano", 3, 9, "test")
-    assert config.method_settings["group_size"] == 5
+    assert config.stages[0].settings["group_size"] == 5
     assert len(config.environment().tasks("train")) == 12
 
 
@@ -21,7 +22,7 @@ def test_flags_beat_the_file_which_beats_the_profile(tmp_path):
 @pytest.mark.parametrize(
     ("env", "split"), [("alfworld", "valid_unseen"), ("alfworld_lite", "test")]
 )
-@pytest.mark.parametrize("method", ["base", "zero_rl", "explorer_zero"])
+@pytest.mark.parametrize("method", ["base", *EVERY_METHOD])
 def test_the_shipped_profile_resolves(method, env, split, model):
     config = resolve({"method": method, "env": env, "model": model})
     assert (config.eval.split, config.eval.samples, config.steps > 0) == (
@@ -44,7 +45,16 @@ def test_the_shipped_profile_resolves(method, env, split, model):
         ("learner.kl=nan", "learner.kl is nan"),
         ("learner=3", "learner is 3"),
         ("method=3", "method"),
-        ("method_settings.group_size=4", "Unknown setting"),
+        ("stages.group_size=4", "Unknown setting"),
+        ("method=actguide:alwayson", "Did you mean 'always_on'"),
+        ("method=zero_rl:fast", "There are none"),
+        ("method=sft_rl:fast", "no variants"),
+        ("method=sft+", "not like NAME"),
+        ("method=sft+zero", "Did you mean 'zero_rl'"),
+        ("zero_rl=3", "table of settings"),
+        ("stage_shares=[1, 2]", "needs 1 numbers"),
+        ("budget.tokens=0", "budget.tokens is 0"),
+        ("data.only_listed_tasks=true", "needs data.actions"),
         ("explorer_zero.loops=2", "not part of this run"),
         ("eval.split=valid_seen", "Unknown split"),
         ("steps=0", "at least 1"),
@@ -54,3 +64,21 @@ def test_the_shipped_profile_resolves(method, env, split, model):
 def test_a_bad_setting_is_named(assignment, message):
     with pytest.raises(HarnessError, match=message):
         resolve(parse_assignments(["method=zero_rl", assignment]))
+
+
+def test_a_chain_is_expanded_and_each_stage_reads_its_own_table():
+    flags = ["method=sft_rl+actguide:released", "zero_rl.group_size=3", "actguide.noise=0.1"]
+    sft, rl, guided = resolve(parse_assignments(flags)).stages
+    assert [s.label for s in (sft, rl, guided)] == ["sft", "zero_rl", "actguide:released"]
+    assert (rl.settings["group_size"], guided.settings["group_size"]) == (3, 8)
+    assert (guided.settings["noise"], guided.settings["probes"]) == (0.1, 2)
+
+
+def test_a_setting_cannot_undo_the_variant_that_labels_the_scores():
+    with pytest.raises(HarnessError, match=r"fixes actguide\.mixed_policy"):
+        resolve({"method": "actguide:no_mixed_policy", "actguide": {"mixed_policy": True}})
+
+
+def test_a_budget_replaces_the_profiles_steps_but_not_the_users():
+    flags = {"method": "zero_rl", "budget": {"tokens": 1000}}
+    assert (resolve(flags).steps, resolve(flags | {"steps": 7}).steps) == (None, 7)

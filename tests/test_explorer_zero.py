@@ -9,16 +9,14 @@ from harness import FINISH, SUB_FINISH, Call, Effect
 from harness.envs.alfworld.goals import Goal, floor_plan
 from harness.envs.alfworld.lite import AlfWorldLite, rooms
 from harness.envs.base import Script
-from harness.experiment.config import resolve
-from harness.experiment.context import StepContext
-from harness.experiment.runtime import Runtime
-from harness.models.locate import model_folder
 from harness.rollout.agent import Agent
 from methods.explorer_zero.method import ExplorerZero, ExplorerZeroSettings
-from methods.explorer_zero.proposal import Rejection, read_proposal
-from methods.explorer_zero.rewards import proposer_reward, solver_reward
+from methods.explorer_zero.proposal import Rejection, read_one_shot, read_proposal
+from methods.explorer_zero.rewards import Bonuses, proposer_reward, solver_reward
+from tests.helpers import one_step
 
 METHOD = ExplorerZero(ExplorerZeroSettings())
+BONUSES = Bonuses(0.3, 0.3)
 FURNITURE = {
     "Fridge_bar_1": "Fridge",
     "Sink_bar_1_bar_SinkBasin": "SinkBasin",
@@ -74,7 +72,7 @@ def propose(agent, text):
 def solve(agent, proposal, actions):
     brief = METHOD.solver_brief(SimpleNamespace(states=agent.env.states), proposal)
     episode = asyncio.run(agent.replay(Script(brief, calls(actions) if actions else [])))
-    return episode.success, solver_reward(episode, proposal, agent.env.states)
+    return episode.success, solver_reward(episode, proposal.subtasks, agent.env.states)
 
 
 TAKE_1 = "go to desk 1; take apple 1 from desk 1"
@@ -97,8 +95,8 @@ def test_checkpoints_and_the_proposers_reward(kitchen):
     ]
     assert proposal.action_types == {"go", "take", "clean", "open", "move"}
     assert proposal.contributing == {2, 3, 5, 6, 8, 9, 10}
-    assert proposer_reward(proposal, 3 / 8, 0.3, 0.3) == pytest.approx((0.75, 0.6, 1.5))
-    assert sum(proposer_reward(propose(kitchen, "finish: rest"), 0.5, 0.3, 0.3)) == 0
+    assert proposer_reward(proposal, 3 / 8, BONUSES) == pytest.approx((0.75, 0.6, 1.5))
+    assert sum(proposer_reward(propose(kitchen, "finish: rest"), 0.5, BONUSES)) == 0
 
 
 @pytest.mark.parametrize(
@@ -205,11 +203,51 @@ def test_idling_earns_nothing_and_a_replay_matches_every_checkpoint(request, age
     assert accepted > 50
 
 
-def test_the_schedule():
-    assert METHOD.schedule(200) == (["proposer"] * 25 + ["solver"] * 25) * 4
-    for steps in range(1, 40):
-        roles = METHOD.schedule(steps)
-        assert (len(roles), roles[-1], "proposer" in roles) == (steps, "solver", steps > 1)
+def test_capped_bonuses_never_lift_an_unsolvable_task_over_a_fair_one(kitchen):
+    rich, plain = propose(kitchen, CLEAN_APPLE), propose(kitchen, f"{TAKE_1}; finish: x")
+    assert sum(proposer_reward(rich, 0, BONUSES)) > sum(proposer_reward(plain, 0.5, BONUSES))
+    capped = Bonuses(0.3, 0.3, ExplorerZero.variants["capped"].settings["bonus_cap"])
+    assert proposer_reward(rich, 0, capped) == (0, 0.5, 0.5)
+    assert sum(proposer_reward(rich, 0, capped)) < sum(proposer_reward(plain, 0.5, capped))
+
+
+def test_the_solution_leaves_out_exploring_and_wins(kitchen):
+    proposal = propose(kitchen, CLEAN_APPLE)
+    assert "; ".join(proposal.solution) == f"{TAKE_1}; {WASH.format(1)}; {STORE.format(1)}"
+    assert solve(kitchen, proposal, "; ".join(proposal.solution)) == (True, 1)
+
+
+def write_task(agent, call):
+    brief = agent.env.prompts.one_shot_brief(agent.env.tasks("train")[0])
+    return read_one_shot(asyncio.run(agent.replay(Script(brief, [call]))), agent.env.states)
+
+
+@pytest.mark.parametrize(
+    "condition", ["apple (clean, in fridge)", "An Apple (in the refrigerator,clean)."]
+)
+def test_a_written_end_condition_is_the_one_that_acting_would_give(kitchen, condition):
+    proposal = write_task(kitchen, Call(FINISH.name, f"Wash it. Ends with: {condition}"))
+    assert (proposal.rejection, proposal.task.description) == (None, "Wash it.")
+    assert proposal.task.checkpoint == propose(kitchen, CLEAN_APPLE).task.checkpoint
+    assert solve(kitchen, proposal, f"{TAKE_2}; {WASH.format(2)}; {STORE.format(2)}") == (True, 1)
+    assert solve(kitchen, proposal, f"{TAKE_2}; {STORE.format(2)}") == (False, 0)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Wash it.",
+        "Wash it. Ends with:",
+        "Ends with: apple (clean)",
+        "Wash it. Ends with: apple ()",
+        "Wash it. Ends with: apple (shiny)",
+        "Wash it. Ends with: unicorn (clean)",
+        "Wash it. Ends with: apple (clean); mug (in orbit)",
+    ],
+)
+def test_an_end_condition_that_cannot_be_checked_is_rejected(kitchen, text):
+    assert write_task(kitchen, Call(FINISH.name, text)).rejection is Rejection.MALFORMED_CALL
+    assert write_task(kitchen, Call("act", "look")).rejection is Rejection.NO_FINAL_TASK
 
 
 class Watched(AlfWorldLite):
@@ -231,21 +269,18 @@ class Watched(AlfWorldLite):
         raise AssertionError("self-play asked for reference actions")
 
 
-def test_self_play_sees_no_human_task_or_evaluation_room_and_trains_one_role_at_a_time():
+@pytest.mark.parametrize("method", ["explorer_zero", "explorer_guide"])
+@pytest.mark.parametrize(("step", "role"), [(0, "proposer"), (1, "solver")])
+def test_self_play_sees_no_human_task_or_evaluation_room_and_trains_one_role(method, step, role):
     env = Watched()
-    runtime = Runtime(resolve({"method": "explorer_zero", "steps": 2}), env, model_folder("nano"))
-    method = ExplorerZero(ExplorerZeroSettings(proposer_scenes=3, solver_tasks=6, group_size=6))
     assert "XYZZY" in env.game(env.tasks("train")[0]).opening
-    versions = []
-    for step in range(2):
-        context = StepContext(runtime, step, {})
-        asyncio.run(method.step(context))
-        versions.append([runtime.adapters.current(role) for role in ("proposer", "solver")])
-        assert set(Counter(adapter for adapter, _ in context.sampled)) == {"proposer", "solver"}
-        accepted = {r["description"] for r in context.records["proposals"] if not r["rejection"]}
-        for adapter, episode in context.sampled:
-            assert "XYZZY" not in runtime.agent.chat.decode((*episode.prompt, *episode.tokens))
-            posed = episode.opening.partition("Your task is to: ")[2]
-            assert posed in accepted if adapter == "solver" else not posed
-    assert versions == [[("proposer", 1), None], [("proposer", 1), ("solver", 1)]]
+    settings = {method: {"proposer_scenes": 3, "solver_tasks": 6, "group_size": 4}}
+    context = one_step(method, settings, env, step=step, of=2)
+    assert context.runtime.adapters.names == [role]
+    assert set(Counter(adapter for adapter, _ in context.sampled)) == {"proposer", "solver"}
+    accepted = {r["description"] for r in context.records["proposals"] if not r["rejection"]}
+    for adapter, episode in context.sampled:
+        assert "XYZZY" not in context.runtime.agent.chat.decode((*episode.prompt, *episode.tokens))
+        posed = episode.opening.partition("Your task is to: ")[2].partition("\n")[0]
+        assert posed in accepted if adapter == "solver" else not posed
     assert all(hidden and floor_plan(task.id) in rooms("train") for task, hidden in env.opened)

@@ -13,7 +13,7 @@ from harness.models.attention import Tree
 from harness.models.loading import load_backbone
 from harness.models.locate import model_folder
 from harness.sampling.embedded import EmbeddedSampler
-from harness.training.grpo import advantages
+from harness.training.grpo import advantages, surrogate
 from harness.training.learner import Learner
 from harness.training.packing import Example, micro_batches
 from harness.training.settings import LearnerSettings
@@ -43,31 +43,47 @@ def make_groups():
     return groups
 
 
-def plain_loss(model, groups, kl, clip, cap):
+def sampled_logprobs(model, prompt, episode):
+    every = plain_logprobs(model, prompt + episode.tokens)
+    return every[[len(prompt) + index - 1 for index in episode.sampled]]
+
+
+def plain_loss(model, start, groups, kl, average="step", dual_clip=None, clip=0.2, cap=2.0):
     """GRPO written out one episode at a time, with nothing from the learner."""
-
-    def logprobs(prompt, episode):
-        every = plain_logprobs(model, prompt + episode.tokens)
-        return every[[len(prompt) + index - 1 for index in episode.sampled]]
-
-    losses = []
+    losses, group_losses = [], []
     for group in groups:
         rewards = np.array(group.rewards)
         scaled = (rewards - rewards.mean()) / (rewards.std(ddof=1) + 1e-6)
+        gains, divergences = [], []
         for episode, advantage in zip(group.episodes, scaled.tolist(), strict=True):
             prompt = episode.training_prompt or episode.prompt
             with torch.no_grad():
-                old = logprobs(episode.prompt, episode)
-                with model.disable_adapter():
-                    reference = logprobs(prompt, episode)
-            new = logprobs(prompt, episode)
+                old = sampled_logprobs(model, episode.prompt, episode)
+                reference = sampled_logprobs(start, prompt, episode)
+            new = sampled_logprobs(model, prompt, episode)
             ratio = torch.exp(new - old)
             gain = torch.min(ratio * advantage, torch.clip(ratio, 1 - clip, 1 + clip) * advantage)
-            weight = torch.exp(old - torch.tensor(episode.logprobs)).clip(max=cap)
-            losses.append(
-                -weight * gain + kl * (torch.exp(reference - new) - (reference - new) - 1)
-            )
-    return torch.cat(losses).mean()
+            if dual_clip and advantage < 0:
+                gain = gain.clip(min=dual_clip * advantage)
+            gains.append(gain * torch.exp(old - torch.tensor(episode.logprobs)).clip(max=cap))
+            divergences.append(torch.exp(reference - new) - (reference - new) - 1)
+        gain, divergence = torch.cat(gains), torch.cat(divergences)
+        losses.append(kl * divergence - gain)
+        group_losses.append(kl / len(group.episodes) * divergence.sum() - gain.mean())
+    return (torch.cat(losses) if average == "step" else torch.stack(group_losses)).mean()
+
+
+def as_peft(adapters, name, folder, architecture="qwen3"):
+    adapters.save(name, folder / name)
+    base = tiny_model(architecture)
+    return PeftModel.from_pretrained(base, folder / name, is_trainable=True).eval()
+
+
+def assert_same_gradients(adapters, model):
+    ours = gradients(adapters.parameters("solver").items())
+    theirs = gradients(model.named_parameters())
+    assert theirs.norm() > 0.01
+    assert (ours - theirs).norm() < 1e-4 * theirs.norm()
 
 
 def gradients(named):
@@ -82,21 +98,81 @@ def gradients(named):
 def test_loss_and_gradients_equal_plain_peft(architecture, budget, kl, tmp_path, monkeypatch):
     monkeypatch.setattr(backbone, "LOGITS_PER_CHUNK", 11 * VOCABULARY)
     adapters, groups = tiny_adapters(architecture, ["solver", "other"]), make_groups()
-    adapters.save("solver", tmp_path)
-    model = PeftModel.from_pretrained(tiny_model(architecture), tmp_path, is_trainable=True).eval()
-    expected = plain_loss(model, groups, kl, clip=0.2, cap=2.0)
+    model = as_peft(adapters, "solver", tmp_path, architecture)
+    expected = plain_loss(model, tiny_model(architecture), groups, kl)
     expected.backward()
 
     learner = Learner(adapters, LearnerSettings(kl=kl, micro_batch_tokens=budget))
     metrics = learner.accumulate_gradients("solver", groups)
     assert metrics["loss"] == pytest.approx(expected.item(), abs=1e-5)
-    ours, theirs = (
-        gradients(adapters.parameters("solver").items()),
-        gradients(model.named_parameters()),
-    )
-    assert theirs.norm() > 0.01
-    assert (ours - theirs).norm() < 1e-4 * theirs.norm()
+    assert_same_gradients(adapters, model)
     assert all(parameter.grad is None for parameter in adapters.parameters("other").values())
+
+
+@pytest.mark.parametrize(("average", "dual_clip"), [("step", 1.5), ("group", None)])
+def test_a_later_stage_and_actguides_settings_equal_plain_peft(average, dual_clip, tmp_path):
+    adapters, groups = tiny_adapters(names=["solver", "earlier"]), make_groups()
+    model, start = (as_peft(adapters, name, tmp_path) for name in ("solver", "earlier"))
+    expected = plain_loss(model, start, groups, 0.1, average, dual_clip)
+    assert abs(expected - plain_loss(model, start, groups, 0.1)) > 1e-3
+    expected.backward()
+
+    learner = Learner(adapters, LearnerSettings(kl=0.1, average=average, micro_batch_tokens=70))
+    learner.restart(tmp_path / "earlier")
+    assert learner.accumulate_gradients("fresh", groups)["kl"] == pytest.approx(0, abs=1e-6)
+    adapters.load("solver", tmp_path / "solver")
+    metrics = learner.accumulate_gradients("solver", groups, dual_clip)
+    assert metrics["loss"] == pytest.approx(expected.item(), abs=1e-5)
+    assert_same_gradients(adapters, model)
+    for guided in groups[2].episodes[1:3]:
+        prompts = (guided.training_prompt, guided.prompt)
+        unguided, as_sampled = (sampled_logprobs(model, p, guided).sum().item() for p in prompts)
+        assert guided.log_ratio == pytest.approx(unguided - as_sampled, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("unguided", "guided", "advantage", "dual_clip", "objective", "slope"),
+    [
+        (0.2, 0.8, 2, None, 0.5, 0.5),  # rewarded, and unlikely without the plan: ratio 1/4
+        (0.6, 0.4, 2, None, 2.4, 0),  # already likelier without it: clipped at 1.2
+        (0.2, 0.8, -1, None, -0.8, 0),  # penalised, and already unlikely: clipped at 0.8
+        (0.5, 0.1, -1, None, -5, -5),
+        (0.5, 0.1, -1, 3, -3, 0),
+        (0.5, 0.25, -1, 3, -2, -2),
+    ],
+)
+def test_the_mixed_ratio_by_hand(unguided, guided, advantage, dual_clip, objective, slope):
+    logprob = torch.tensor(unguided).log().requires_grad_()
+    value = surrogate(logprob, torch.tensor(guided).log(), torch.tensor(advantage), 0.2, dual_clip)
+    value.backward()
+    assert (value.item(), logprob.grad.item()) == pytest.approx((objective, slope))
+
+
+def test_imitation_equals_the_models_own_loss_and_an_adamw_step(tmp_path):
+    adapters = tiny_adapters()
+    episodes = [episode for group in make_groups()[:2] for episode in group.episodes]
+    model = as_peft(adapters, "solver", tmp_path)
+    ids = torch.zeros(len(episodes), 60, dtype=torch.long)
+    labels = torch.full_like(ids, -100)
+    for row, episode in enumerate(episodes):
+        tokens, replies = (
+            episode.prompt + episode.tokens,
+            np.add(episode.sampled, len(episode.prompt)),
+        )
+        ids[row, : len(tokens)] = torch.tensor(tokens)
+        labels[row, replies] = ids[row, replies]
+    loss = model(input_ids=ids, labels=labels).loss
+    loss.backward()
+    weights = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    norm = torch.nn.utils.clip_grad_norm_(weights, 1.0)
+    torch.optim.AdamW(weights, 0.01, weight_decay=0).step()
+
+    learner = Learner(adapters, LearnerSettings(learning_rate=0.01, micro_batch_tokens=70))
+    metrics = learner.imitate("solver", episodes)
+    assert metrics["cross_entropy"] == pytest.approx(loss.item(), abs=1e-5)
+    assert metrics["grad_norm"] == pytest.approx(norm.item(), rel=1e-4)
+    for ours, theirs in zip(adapters.parameters("solver").values(), weights, strict=True):
+        assert torch.allclose(ours, theirs, atol=1e-4)
 
 
 def test_advantages():
@@ -148,7 +224,8 @@ def test_sampler_and_learner_agree_as_the_policy_moves(agent, device, dtype, tol
     )
     briefs = [Brief(task, max_turns=8) for task in agent.env.tasks("train")[:2] for _ in range(4)]
     for _ in range(4):
-        episodes = asyncio.run(agent.run_all(briefs, range(8), sampler, adapters.current("solver")))
+        policy = agent.policy(sampler, adapters.current("solver"))
+        episodes = asyncio.run(agent.run_all(briefs, range(8), policy))
         metrics = learner.update("solver", [Group(episodes, [1, 0] * 4)])
         assert metrics["logprob_gap"] < tolerance
     assert metrics["kl"] > 0.005

@@ -1,7 +1,6 @@
 """Arguments in, one library call, output out. Heavy imports wait until a command needs them."""
 
 import json
-import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -9,7 +8,9 @@ from typing import Annotated
 import typer
 
 from harness.core.errors import HarnessError
-from harness.core.run_folder import RunFolder
+from harness.experiment import api
+from harness.experiment.config import environment_from, resolve
+from harness.experiment.layers import parse_assignments
 
 app = typer.Typer(
     help="Train, evaluate and compare agent-RL methods under one protocol.",
@@ -30,18 +31,32 @@ Set = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="One setting, such as agent.max_turns=30."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Endpoint = Annotated[
+    str | None, typer.Option(help="An OpenAI-compatible URL; its key is in OPENAI_API_KEY.")
+]
+RunDir = Annotated[Path | None, typer.Argument(help="A finished run.")]
 
 
 @app.command("run")
 def run_command(
     method: Annotated[
-        str | None, typer.Option(help="explorer_zero, zero_rl, base, or FILE.py:ClassName.")
+        str | None,
+        typer.Option(help="NAME, NAME:VARIANT, FILE.py:ClassName, or stages as A+B. See `list`."),
     ] = None,
     env: Env = None,
     profile: Profile = None,
     model: Model = None,
+    start_from: Annotated[
+        Path | None, typer.Option(help="A finished run or an adapter, to train further.")
+    ] = None,
     seed: Seed = None,
-    steps: Annotated[int | None, typer.Option(help="Optimizer steps, over all phases.")] = None,
+    steps: Annotated[int | None, typer.Option(help="Optimizer steps, over all stages.")] = None,
+    token_budget: Annotated[
+        int | None, typer.Option(help="Stop at this many sampled and demonstration tokens.")
+    ] = None,
+    time_budget: Annotated[
+        float | None, typer.Option(help="Stop after this many seconds of training.")
+    ] = None,
     eval_tasks: EvalTasks = None,
     out: Out = None,
     config: Annotated[Path | None, typer.Option(help="A TOML file of settings.")] = None,
@@ -51,32 +66,33 @@ def run_command(
     ] = False,
 ) -> None:
     """Train a method, evaluate it against the base model, and write a report."""
-    from harness.experiment.config import resolve
-
-    flags = _flags(
-        assignments,
+    flags = api.flags(
+        parse_assignments(assignments),
         method=method,
         env=env,
         profile=profile,
         model=model,
+        start_from=start_from,
         seed=seed,
         steps=steps,
+        budget={"tokens": token_budget, "seconds": time_budget},
         eval={"tasks": eval_tasks},
     )
     resolved = resolve(flags, config)
     if dry_run:
         print(resolved.model_dump_json(indent=2))
         return
-    from harness.cli.summary import print_summary
-    from harness.experiment.run import run
-
-    print_summary(run(resolved, out))
+    result = api.execute(resolved, out)
+    print(result)
+    for warning in result.warnings:
+        print(f"Warning: {warning}", file=sys.stderr)
 
 
 @app.command("eval")
 def eval_command(
-    run_dir: Annotated[Path | None, typer.Argument(help="A finished run.")] = None,
+    run_dir: RunDir = None,
     model: Model = None,
+    endpoint: Endpoint = None,
     env: Env = None,
     split: Annotated[str | None, typer.Option(help="The test split unless given.")] = None,
     profile: Profile = None,
@@ -85,27 +101,60 @@ def eval_command(
     out: Out = None,
     assignments: Set = None,
 ) -> None:
-    """Score a run's final policy beside its base, or a model."""
-    from harness.experiment.config import resolve, resolve_evaluation
-
-    if (run_dir is None) == (model is None):
-        raise HarnessError("Give either a run folder or --model.")
-    flags = _flags(
-        assignments,
+    """Score a run's final policy beside its base, a model, or a model behind an endpoint."""
+    result = api.evaluate(
+        run_dir,
         model=model,
+        endpoint=endpoint,
         env=env,
+        split=split,
         profile=profile,
         seed=seed,
-        eval={"split": split, "tasks": eval_tasks},
+        eval_tasks=eval_tasks,
+        out=out,
+        settings=parse_assignments(assignments),
     )
-    trained = RunFolder(run_dir) if run_dir else None
-    resolved = (
-        resolve_evaluation(trained, flags) if trained else resolve(flags | {"method": "base"})
-    )
-    from harness.cli.summary import print_summary
-    from harness.experiment.run import run
+    print(result)
 
-    print_summary(run(resolved, out, trained))
+
+@app.command("collect")
+def collect_command(
+    out: Annotated[Path, typer.Option(help="A folder for actions.jsonl and demonstrations.jsonl.")],
+    run_dir: RunDir = None,
+    model: Model = None,
+    endpoint: Endpoint = None,
+    env: Env = None,
+    tasks: Annotated[int | None, typer.Option(help="All training tasks unless given.")] = None,
+    attempts: Annotated[int, typer.Option(help="A model's tries at each task.")] = 8,
+    seed: Seed = None,
+    assignments: Set = None,
+) -> None:
+    """Keep winning episodes of a run, a model, an endpoint or else the scripted demonstrator."""
+    collection = api.collect(
+        run_dir,
+        out=out,
+        model=model,
+        endpoint=endpoint,
+        env=env,
+        tasks=tasks,
+        attempts=attempts,
+        seed=seed,
+        settings=parse_assignments(assignments),
+    )
+    print(collection)
+
+
+@app.command("list")
+def list_command(
+    name: Annotated[
+        str | None, typer.Argument(help="A method, an environment, or a table such as learner.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Show the methods, variants, environments and profiles, or the settings of one."""
+    from harness.cli.listing import show
+
+    show(name, as_json)
 
 
 @app.command("compare")
@@ -139,9 +188,8 @@ def play_command(
 ) -> None:
     """Play one task, with actions from standard input, one a line."""
     from harness.cli.play import play
-    from harness.experiment.config import environment_from
 
-    play(environment_from(_flags(assignments, env=env)), task, as_json)
+    play(environment_from(api.flags(parse_assignments(assignments), env=env)), task, as_json)
 
 
 @app.command("pretrain")
@@ -153,21 +201,13 @@ def pretrain_command(
     assignments: Set = None,
 ) -> None:
     """Make a nano model from scripted play of an environment's training tasks."""
-    from harness.experiment.config import environment_from
     from harness.experiment.pretrain import pretrain
 
-    pretrain(environment_from(_flags(assignments, env=env)), out, steps, seed)
+    pretrain(environment_from(api.flags(parse_assignments(assignments), env=env)), out, steps, seed)
     print(f"Model: {out}")
 
 
-def _flags(assignments: list[str] | None, **named: object) -> dict[str, object]:
-    from harness.experiment.layers import merge, parse_assignments
-
-    return merge(parse_assignments(assignments or []), named)
-
-
 def main() -> None:
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
         app()

@@ -12,5 +12,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> HarnessError:
     """The error for a mistyped name: the nearest valid one, or else all of them."""
     names = sorted(known)
     nearest = get_close_matches(name, names, n=1)
-    hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(names)}."
+    hint = f"Choose from: {', '.join(names)}." if names else "There are none."
+    if nearest:
+        hint = f"Did you mean {nearest[0]!r}?"
     return HarnessError(f"Unknown {kind} {name!r}. {hint}")

@@ -20,10 +20,18 @@ class RunFolder:
         self.scores = path / "scores.csv"
         self.base_scores = path / "base_scores.csv"
         self.adapter = path / "adapter"
+        self.stages = path / "stages"
         self.checkpoints = path / "checkpoints"
         self.episodes = path / "episodes"
+        self.replies = path / "replies.sqlite"
         self.tensorboard = path / "tensorboard"
         self.report = path / "report" / "index.html"
+        self.actions = path / "actions.jsonl"
+        self.demonstrations = path / "demonstrations.jsonl"
+
+    def stage(self, number: int) -> Path:
+        """The solver's adapter at the end of a stage other than the last."""
+        return self.stages / str(number)
 
     def read_manifest(self) -> dict[str, Any]:
         try:
@@ -39,6 +47,22 @@ class RunFolder:
     def read_metrics(self) -> list[dict[str, float]]:
         lines = self.metrics.read_bytes().splitlines() if self.metrics.exists() else []
         return [json.loads(line) for line in lines]
+
+    def describe_cost(self) -> str | None:
+        """Of this run's own training."""
+        last = (self.read_metrics() or [{}])[-1]
+        if "cost/tokens" not in last:
+            return None
+        parts = {
+            "steps": last["step"],
+            "episodes": last["cost/episodes"],
+            "sampled tokens": last["cost/sampled_tokens"],
+            "demonstration tokens": last["cost/demonstration_tokens"],
+            "s": last["cost/seconds"],
+        }
+        cost = ", ".join(f"{amount:,.0f} {unit}" for unit, amount in parts.items() if amount)
+        started = self.read_manifest()["config"]["start_from"]
+        return f"{cost}, not counting the adapter that it started from" if started else cost
 
     def write_records(self, kind: str, label: str, records: Iterable[Mapping[str, object]]) -> None:
         text = "".join(json.dumps(record) + "\n" for record in records)

@@ -109,7 +109,8 @@ class Episode:
 
     task: Task
     opening: str
-    prompt: list[int]
+    prompt: list[int] = field(default_factory=list)
+    system: str = ""
     start: State = None
     turns: list[Turn] = field(default_factory=list)
     tokens: list[int] = field(default_factory=list)
@@ -121,6 +122,10 @@ class Episode:
     stop: StopReason = StopReason.TURN_LIMIT
     training_prompt: list[int] | None = None
     """The prompt to train under, where it is not the one sampled under."""
+    log_ratio: float | None = None
+    """Set by an update: log P(replies | training prompt) - log P(replies | sampling prompt)."""
+    remote_tokens: int = 0
+    """How many tokens an endpoint says that it sampled; their ids are not known."""
 
     @property
     def success(self) -> bool:

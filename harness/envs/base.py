@@ -31,11 +31,11 @@ class Prompts:
     """An environment's wording for each role."""
 
     solver: str
-    proposer: str
-    subtasks: str
+    proposer: str = ""
+    subtasks: str = ""
     """Follows `proposer` when subtasks are to be declared."""
-    one_shot: str
-    goal: str
+    one_shot: str = ""
+    goal: str = "{goal}"
     """Poses `{goal}` after the opening of a scene whose own task is hidden."""
     reminder: str = "You are nearly out of turns. Call finish now."
     plan: str = "A plan, which may be incomplete: {actions}"
@@ -50,6 +50,10 @@ class Prompts:
             max_turns=max_turns,
             reminder=self.reminder,
         )
+
+    def one_shot_brief(self, scene: Task) -> Brief:
+        """An episode of one turn, in which the agent writes a task and its end condition."""
+        return Brief(scene, system=self.one_shot, hidden=True, tools=(FINISH,), max_turns=1)
 
 
 class Script(NamedTuple):
@@ -100,6 +104,10 @@ class StateModel(ABC):
     def contributing(self, start: State, turns: Sequence[Turn], description: str) -> set[int]:
         """Indices of the turns that brought about the change reached by the last one."""
 
+    def read_task(self, text: str) -> tuple[str, Checkpoint | None]:
+        """The description and the end condition, if readable, in a reply to `Prompts.one_shot`."""
+        raise HarnessError(f"{type(self).__name__} cannot read a written end condition.")
+
 
 class Environment(ABC):
     settings_type: ClassVar[type[Settings]] = Settings
@@ -126,6 +134,12 @@ class Environment(ABC):
                 if task.id == task_id:
                     return task
         raise HarnessError(f"There is no task {task_id!r}.")
+
+    def state_model(self) -> StateModel:
+        if self.states is None:
+            name = type(self).__name__
+            raise HarnessError(f"This method needs a world state, and {name} has none.")
+        return self.states
 
     def reference_actions(self, task: Task) -> tuple[str, ...]:
         """Actions that win a training task."""

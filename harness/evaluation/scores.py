@@ -48,7 +48,7 @@ def write_scores(
             "success": int(episode.success),
             "task_type": episode.task.kind,
             "turns": len(episode.turns),
-            "sampled_tokens": len(episode.sampled),
+            "sampled_tokens": len(episode.sampled) + episode.remote_tokens,
             "stop": episode.stop,
             **episode.task.measures,
         }

@@ -1,21 +1,36 @@
 """A run's configuration: typed defaults, then the profile, then a file, then flags."""
 
-from importlib.metadata import entry_points
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, PositiveFloat
 
 from harness.core.errors import HarnessError, unknown
-from harness.core.plugins import plugin_file, short_name
+from harness.core.plugins import installed, plugin_file, short_name
 from harness.core.run_folder import RunFolder
 from harness.core.settings import Settings
 from harness.envs.base import Environment, environment_type
 from harness.evaluation.protocol import EvalSettings
+from harness.experiment.budget import BudgetSettings
 from harness.experiment.layers import Layer, merge, profile, read_file, validate
-from harness.experiment.method import method_type
-from harness.rollout.agent import AgentSettings
+from harness.experiment.stages import Stage, resolve_stages
+from harness.experiment.start import Start, find_start, finished_adapter
+from harness.rollout.loop import AgentSettings
+from harness.sampling.settings import EndpointSettings
 from harness.training.settings import LearnerSettings
+
+_DERIVED = ("stages", "env_settings")
+
+
+class DataSettings(Settings):
+    actions: Path | None = Field(None, description="Reference actions, as JSON Lines.")
+    demonstrations: Path | None = Field(None, description="Chat transcripts, as JSON Lines.")
+    only_listed_tasks: bool = Field(False, description="Train only on tasks that have actions.")
+
+    @property
+    def files(self) -> list[Path]:
+        return [path.expanduser() for path in (self.actions, self.demonstrations) if path]
 
 
 class Config(Settings):
@@ -23,18 +38,26 @@ class Config(Settings):
     env: str
     profile: str
     model: str
+    start_from: Path | None = None
     seed: int = Field(0, ge=0)
-    steps: int = Field(ge=0)
+    steps: int | None = Field(None, ge=0)
+    budget: BudgetSettings = BudgetSettings()
+    stage_shares: list[PositiveFloat] | None = None
     device: str = Field("cpu", pattern=r"^(cpu|cuda(:\d+)?)$")
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     agent: AgentSettings = AgentSettings()
     learner: LearnerSettings = LearnerSettings()
     eval: EvalSettings = EvalSettings()
-    method_settings: dict[str, Any] = Field(default_factory=dict)
+    data: DataSettings = DataSettings()
+    endpoint: EndpointSettings = EndpointSettings()
+    stages: list[Stage] = Field(default_factory=list)
     env_settings: dict[str, Any] = Field(default_factory=dict)
 
     def environment(self) -> Environment:
         return make_environment(self.env, self.env_settings)
+
+    def start(self) -> Start | None:
+        return find_start(self.start_from.expanduser(), self.learner) if self.start_from else None
 
 
 def make_environment(name: str, settings: Layer) -> Environment:
@@ -47,30 +70,73 @@ def resolve(flags: Layer, file: Path | None = None) -> Config:
     _refuse_derived(chosen)
     if "method" not in chosen:
         raise HarnessError("Name a method, as in --method explorer_zero.")
-    settings = merge(profile(chosen), chosen)
-    method = method_type(str(settings["method"]))
-    own = short_name(settings["method"])
-    validated = validate(method.settings_type, settings.get(own, {}), own)
-    config = _finish(settings | {"method_settings": validated.model_dump(mode="json")}, flags, own)
-    if not method.trains:
+    defaults = profile(chosen)
+    if validate(BudgetSettings, chosen.get("budget", {}), "budget") != BudgetSettings():
+        del defaults["steps"]
+    if validate(EndpointSettings, chosen.get("endpoint", {}), "endpoint").url:
+        del defaults["agent"]  # the profile's limits are for a model that runs here
+        if "model" not in chosen:
+            raise HarnessError("Name the endpoint's model with --model.")
+    stages = resolve_stages(str(chosen["method"]), defaults, chosen)
+    config = _finish(merge(defaults, chosen), flags, stages)
+    if config.endpoint.url and (stages or config.start_from):
+        raise HarnessError("An endpoint cannot be trained or given an adapter.")
+    if not stages:
         return config.model_copy(update={"steps": 0})
-    if not config.steps:
+    if config.steps == 0:
         raise HarnessError("steps must be at least 1. To evaluate only, use --method base.")
-    return config
+    if config.data.only_listed_tasks and not config.data.files:
+        raise HarnessError("data.only_listed_tasks needs data.actions or data.demonstrations.")
+    shares = config.stage_shares or [stage.share for stage in stages]
+    if len(shares) != len(stages):
+        raise HarnessError(f"stage_shares needs {len(stages)} numbers, one for each stage.")
+    shared = [s.model_copy(update={"share": n}) for s, n in zip(stages, shares, strict=True)]
+    return config.model_copy(update={"stages": shared})
 
 
-def _finish(settings: Layer, flags: Layer, *used: str) -> Config:
+def resolve_trained(trained: RunFolder, flags: Layer) -> Config:
+    """A finished run's own settings, for playing its final policy again."""
+    _refuse_derived(flags)
+    stored = validate(Config, trained.read_manifest().get("config"))
+    has_adapter = finished_adapter(trained).is_dir()
+    if stored.endpoint.url:  # or a stranger's folder could choose where the key is sent
+        raise HarnessError(f"{trained.path} scored an endpoint. Name it with --endpoint.")
+    if trained.base_scores.exists() and not has_adapter:
+        raise HarnessError(f"{trained.path} holds no adapter to evaluate.")
+    if plugin_file(stored.env) and not flags.get("env"):
+        raise HarnessError(f"To run the code that this run names, pass --env {stored.env}.")
+    for key in ("method", "model", "learner", "steps", "start_from", "endpoint"):
+        if flags.get(key):
+            raise HarnessError(f"A run is evaluated with its own {key}.")
+    kept = stored.model_dump(include={"env", "profile", "model", "seed", "device", "dtype"})
+    kept |= stored.model_dump(
+        include={"agent", "learner", "eval"}, exclude={"eval": {"split", "tasks"}}
+    )
+    kept |= {short_name(stored.env): stored.env_settings, "method": "base", "steps": 0}
+    kept["start_from"] = trained.path if has_adapter else None
+    return _finish(merge(kept, flags), flags, [], short_name(stored.env))
+
+
+def environment_from(flags: Layer) -> Environment:
+    """For commands that need no model."""
+    name = str(flags.get("env") or profile({})["env"])
+    for key in sorted(flags.keys() - {"env", short_name(name)}):
+        raise unknown("table of settings", key, [short_name(name)])
+    return make_environment(name, flags.get(short_name(name), {}))
+
+
+def _finish(settings: Layer, flags: Layer, stages: Sequence[Stage], *ignored: str) -> Config:
     """Validate, with the environment's table. A file may hold tables for other plug-ins too."""
     env, own = environment_type(str(settings["env"])), short_name(settings["env"])
-    installed = {
-        entry.name
-        for kind in ("methods", "environments")
-        for entry in entry_points(group=f"harness.{kind}")
-    }
-    for name in sorted(flags.keys() & installed - {own, *used}):
-        raise HarnessError(f"{name} is not part of this run, so its settings would do nothing.")
-    for name in sorted(settings.keys() - {*Config.model_fields, *installed, own, *used}):
-        raise unknown("setting", name, [*Config.model_fields, own, *used])
+    used = {own, *(short_name(stage.method) for stage in stages)}
+    plugins = installed("method").names | installed("environment").names
+    for name in sorted(flags.keys() & plugins - used):
+        raise HarnessError(
+            f"{name} is not part of this run, so its settings would do nothing. "
+            f"Its parts are: {', '.join(sorted(used))}."
+        )
+    for name in sorted(settings.keys() - {*Config.model_fields, *plugins, *used, *ignored}):
+        raise unknown("setting", name, Config.model_fields.keys() - _DERIVED | used)
     env_settings = validate(env.settings_type, settings.get(own, {}), own)
     fields = {key: value for key, value in settings.items() if key in Config.model_fields}
     config = validate(Config, fields | {"env_settings": env_settings.model_dump(mode="json")})
@@ -81,31 +147,5 @@ def _finish(settings: Layer, flags: Layer, *used: str) -> Config:
 
 
 def _refuse_derived(layer: Layer) -> None:
-    for key in layer.keys() & {"method_settings", "env_settings"}:
+    for key in layer.keys() & _DERIVED:
         raise HarnessError(f"Unknown setting {key!r}. Use the name, as in zero_rl.group_size.")
-
-
-def resolve_evaluation(trained: RunFolder, flags: Layer) -> Config:
-    """A finished run's own settings, for evaluating it again on the whole of a split."""
-    _refuse_derived(flags)
-    stored = validate(Config, trained.read_manifest().get("config"))
-    if not trained.scores.exists():
-        raise HarnessError(f"{trained.path} has not finished. Repeat its command to resume it.")
-    if trained.base_scores.exists() and not trained.adapter.is_dir():
-        raise HarnessError(f"{trained.path} holds no adapter to evaluate.")
-    if plugin_file(stored.env) and not flags.get("env"):
-        raise HarnessError(f"To run the code that this run names, pass --env {stored.env}.")
-    for key in ("method", "model", "learner", "steps"):
-        if flags.get(key) is not None:
-            raise HarnessError(f"A run is evaluated with its own {key}.")
-    inherited = stored.model_dump(exclude={"eval": {"split", "tasks"}})
-    settings = merge(inherited | {short_name(stored.env): stored.env_settings}, flags)
-    return _finish(settings | {"steps": 0}, flags, short_name(stored.env))
-
-
-def environment_from(flags: Layer) -> Environment:
-    """For commands that need no model."""
-    name = str(flags.get("env") or profile({})["env"])
-    for key in sorted(flags.keys() - {"env", short_name(name)}):
-        raise unknown("table of settings", key, [short_name(name)])
-    return make_environment(name, flags.get(short_name(name), {}))

@@ -1,48 +1,69 @@
 """One step of a method: what it is given, and what it leaves to be stored."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from random import Random
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 from harness.core.errors import HarnessError
 from harness.core.seeds import derive_seed
 from harness.core.types import Brief, Episode, Group, Task
 from harness.envs.base import StateModel
+from harness.experiment.budget import Budget, Spent
 from harness.experiment.runtime import Runtime
+
+T = TypeVar("T")
+
+
+class Position(NamedTuple):
+    """Where a step stands in its stage."""
+
+    step: int
+    seed: int
+    budget: Budget
+    spent: Spent
 
 
 class StepContext:
-    def __init__(self, runtime: Runtime, step: int, state: dict[str, Any]) -> None:
+    def __init__(self, runtime: Runtime, position: Position, state: dict[str, Any]) -> None:
         self._runtime = runtime
         self._env = runtime.agent.env
-        self._seed = derive_seed(runtime.config.seed, "step", step)
+        self._position = position
         self._rewards: dict[int, float] = {}
-        self.step = step
-        self.steps = runtime.config.steps
-        self.rng = Random(self._seed)
+        self._sampling = asyncio.Lock()  # calls made at once must not share their seeds
+        self.step = position.step
+        self.progress = position.budget.progress(position.spent)
+        self.rng = Random(position.seed)
         self.state = state
         self.prompts = self._env.prompts
         self.sampled: list[tuple[str, Episode]] = []
+        self.demonstration_tokens = 0
         self.metrics: dict[str, float] = {}
         self.records: defaultdict[str, list[Mapping[str, object]]] = defaultdict(list)
 
     @property
     def states(self) -> StateModel:
-        if self._env.states is None:
-            name = self._runtime.config.env
-            raise HarnessError(f"This method needs a world state, and {name} has none.")
-        return self._env.states
+        return self._env.state_model()
 
-    def draw_tasks(self, count: int) -> list[Task]:
-        tasks = self._env.tasks(self._env.splits.train)
-        if count > len(tasks):
-            return self.rng.choices(tasks, k=count)
-        return self.rng.sample(tasks, count)
+    def phase(self, shares: Sequence[float]) -> int:
+        return self._position.budget.phase(shares, self._position.spent)
+
+    def draw_tasks(self, count: int, *, with_actions: bool = False) -> list[Task]:
+        data = self._runtime.data
+        return self._draw(data.with_actions if with_actions else data.tasks, count)
 
     def reference_actions(self, task: Task) -> tuple[str, ...]:
-        return self._env.reference_actions(task)
+        return self._runtime.data.reference_actions(task)
+
+    async def draw_demonstrations(self, count: int) -> list[Episode]:
+        data = self._runtime.data
+        episodes = [await data.demonstration(n) for n in self._draw(data.demonstrations, count)]
+        self.demonstration_tokens += sum(len(episode.sampled) for episode in episodes)
+        if episodes:
+            self.log({"demonstrations_cut_short": fmean(not e.success for e in episodes)})
+        return episodes
 
     async def sample(
         self, adapter: str, briefs: Sequence[Brief], count: int
@@ -51,12 +72,17 @@ class StepContext:
             if brief.task.split != self._env.splits.train:
                 raise HarnessError(f"A method may sample training tasks only, not {brief.task.id}.")
         repeated = [brief for brief in briefs for _ in range(count)]
-        seeds = [derive_seed(self._seed, len(self.sampled) + n) for n in range(len(repeated))]
-        episodes = await self._runtime.run(repeated, seeds, adapter)
-        self.sampled += [(adapter, episode) for episode in episodes]
+        async with self._sampling:
+            first = len(self.sampled)
+            seeds = [derive_seed(self._position.seed, first + n) for n in range(len(repeated))]
+            policy = self._runtime.policy(_checked(adapter))
+            episodes = await self._runtime.agent.run_all(repeated, seeds, policy)
+            self.sampled += [(adapter, episode) for episode in episodes]
         return [episodes[n * count : (n + 1) * count] for n in range(len(briefs))]
 
-    def update(self, adapter: str, groups: Sequence[Group]) -> None:
+    def update(
+        self, adapter: str, groups: Sequence[Group], *, dual_clip: float | None = None
+    ) -> None:
         if not groups:
             return
         rewards = [reward for group in groups for reward in group.rewards]
@@ -67,18 +93,34 @@ class StepContext:
             "zero_reward": fmean(reward == 0 for reward in rewards),
             "collapsed_groups": fmean(group.collapsed for group in groups),
             "turns": fmean(len(episode.turns) for episode in episodes),
-            **self._runtime.learner.update(adapter, groups),
+            **self._runtime.learner.update(_checked(adapter), groups, dual_clip),
         }
+        self.log({f"{name}/{adapter}": value for name, value in metrics.items()})
+
+    def imitate(self, adapter: str, episodes: Sequence[Episode]) -> None:
+        metrics = self._runtime.learner.imitate(_checked(adapter), episodes)
         self.log({f"{name}/{adapter}": value for name, value in metrics.items()})
 
     def log(self, metrics: Mapping[str, float]) -> None:
         self.metrics.update({name: float(value) for name, value in metrics.items()})
 
     def record(self, kind: str, record: Mapping[str, object]) -> None:
-        self.records[kind].append(record)
+        self.records[_checked(kind)].append(record)
 
     def transcripts(self) -> list[dict[str, object]]:
         return [
             episode.transcript() | {"adapter": adapter, "reward": self._rewards.get(id(episode))}
             for adapter, episode in self.sampled
         ]
+
+    def _draw(self, population: Sequence[T], count: int) -> list[T]:
+        if count > len(population):
+            return self.rng.choices(population, k=count)
+        return self.rng.sample(population, count)
+
+
+def _checked(name: str) -> str:
+    """Adapters and kinds of record become names of files."""
+    if not name.isidentifier():
+        raise HarnessError(f"The name {name!r} may hold only letters, digits and underscores.")
+    return name

@@ -1,7 +1,7 @@
 """Layers of settings: where they come from, how they stack, and their errors."""
 
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
@@ -24,6 +24,10 @@ def validate(kind: type[S], values: object, *prefix: str) -> S:
         problem = error.errors()[0]
         path = [str(part) for part in problem["loc"]]
         name = ".".join([*prefix, *path])
+        if problem["type"] == "missing":
+            raise HarnessError(f"{name} has no default. Give it with --set {name}=VALUE.") from None
+        if problem["type"] == "value_error":
+            raise HarnessError(f"{name}: {problem['ctx']['error']}.") from None
         if problem["type"] != "extra_forbidden":
             raise HarnessError(f"{name} is {problem['input']!r}. {problem['msg']}.") from None
         table: Any = kind
@@ -33,10 +37,10 @@ def validate(kind: type[S], values: object, *prefix: str) -> S:
         raise unknown("setting", name, siblings) from None
 
 
-def parse_assignments(assignments: Sequence[str]) -> Layer:
+def parse_assignments(assignments: Sequence[str] | None) -> Layer:
     """`a.b=1`, with the value read as TOML or else as a bare string."""
-    layer: Layer = {}
-    for assignment in assignments:
+    pairs = []
+    for assignment in assignments or ():
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not (key and equals):
             raise HarnessError(f"--set takes KEY=VALUE, not {assignment!r}.")
@@ -44,6 +48,14 @@ def parse_assignments(assignments: Sequence[str]) -> Layer:
             value = tomllib.loads(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError:
             value = text
+        pairs.append((key, value))
+    return nest(pairs)
+
+
+def nest(pairs: Iterable[tuple[str, Any]]) -> Layer:
+    """From dotted keys to tables."""
+    layer: Layer = {}
+    for key, value in pairs:
         for part in reversed(key.split(".")):
             value = {part: value}
         layer = merge(layer, value)
@@ -71,13 +83,17 @@ def read_file(path: Path) -> dict[str, Any]:
         raise HarnessError(f"Cannot read {path} as UTF-8 TOML: {error}") from error
 
 
+def profiles() -> dict[str, dict[str, Any]]:
+    return {path.stem: read_file(path) for path in sorted(PROFILES.glob("*.toml"))}
+
+
 def profile(chosen: Layer) -> dict[str, Any]:
     """The profile's settings, overlaid by each `[[when]]` whose `match` this run meets."""
     name = str(chosen.get("profile", "cpu"))
-    names = [path.stem for path in PROFILES.glob("*.toml")]
-    if name not in names:
-        raise unknown("profile", name, names)
-    settings: dict[str, Any] = read_file(PROFILES / f"{name}.toml") | {"profile": name}
+    if name not in (known := profiles()):
+        raise unknown("profile", name, known)
+    settings: dict[str, Any] = known[name] | {"profile": name}
+    del settings["summary"]
     for overlay in settings.pop("when", []):
         run = settings | dict(chosen)
         if all(run.get(key) == value for key, value in overlay.pop("match").items()):

@@ -7,54 +7,73 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from harness.core.errors import HarnessError
 from harness.core.files import PARTIAL_PREFIX, write_text
-from harness.core.plugins import plugin_file
+from harness.core.plugins import code_hash, short_name
 from harness.core.run_folder import FORMAT_VERSION, RunFolder
-from harness.core.seeds import digest
+from harness.core.seeds import digest, file_hash
 from harness.core.types import Task
 from harness.envs.base import Environment
 from harness.experiment.config import Config
-from harness.models.locate import weights_hash
+from harness.experiment.data_file import require_readable
+from harness.experiment.stages import method_label
+from harness.models.locate import model_folder, template_hash, weights_hash
 
 _PACKAGES = ("agent-rl-harness", "torch", "transformers", "peft")
 _LOCK = ".lock"
+_INCIDENTAL = {
+    *("start_from", "data.actions", "data.demonstrations"),  # their content is hashed
+    *("endpoint.key_variable", "endpoint.retries", "endpoint.timeout", "agent.concurrency"),
+}
 
 
 async def describe(
-    config: Config,
-    env: Environment,
-    tasks: Sequence[Task],
-    model: Path,
-    chat_template: object,
-    adapter: Path | None,
+    config: Config, env: Environment, tasks: Sequence[Task], *, has_model: bool = True
 ) -> dict[str, Any]:
+    """Needs no loaded model, so that a finished or refused run answers at once."""
     session = await env.open(tasks[0])
     await session.close()
     hashes = {
-        "model": weights_hash(model),
-        "chat_template": digest(chat_template),
         "prompts": digest([asdict(env.prompts), session.manual]),
         "tasks": digest([task.id for task in tasks]),
     }
-    if adapter:
-        hashes["adapter"] = weights_hash(adapter)
-    # Otherwise a method edited since would find its earlier run, and print the old result.
-    for role, name in {"method": config.method if config.steps else "", "env": config.env}.items():
-        if file := plugin_file(name):
-            hashes[f"{role}_file"] = digest(file.read_bytes().hex())
+    for role in ("actions", "demonstrations"):
+        if path := getattr(config.data, role):
+            require_readable(path.expanduser())
+            hashes[role] = file_hash(path.expanduser())
+    for name, kind in [(config.env, type(env)), *((s.method, s.kind) for s in config.stages)]:
+        if code := code_hash(name, kind):
+            hashes[f"code.{short_name(name)}"] = code
+    start = config.start()
+    if has_model and not config.endpoint.url:
+        model = model_folder(config.model)
+        hashes |= {"model": weights_hash(model), "chat_template": template_hash(model)}
+    if start:
+        hashes["adapter"] = weights_hash(start.adapter)
+        if start.model_hash not in (None, hashes["model"]):
+            raise HarnessError(
+                f"{start.adapter} was trained on other weights than {config.model}'s."
+            )
+    labels = [start.label] if start else []
+    labels += [method_label(config.method)] if config.stages or not start else []
     return {
         "format_version": FORMAT_VERSION,
+        "label": "+".join(labels),
+        "start_label": start.label if start else None,
         "config": config.model_dump(mode="json"),
         "split_size": len(env.tasks(tasks[0].split)),
         "hashes": hashes,
         "versions": {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
     }
+
+
+def identity(manifest: Mapping[str, Any]) -> str:
+    """Of all that matters, so that the same command resumes and another starts anew."""
+    return digest(_essentials(manifest))[:6]
 
 
 @contextmanager
@@ -65,6 +84,7 @@ def claim(folder: RunFolder, manifest: Mapping[str, Any]) -> Iterator[None]:
         not n.startswith((_LOCK, PARTIAL_PREFIX)) for n in names
     ):
         raise HarnessError(f"{folder.path} holds other files. Choose a new or empty --out.")
+    is_new = not folder.path.exists()
     folder.path.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(folder.path / _LOCK).acquire(blocking=False)
@@ -75,17 +95,22 @@ def claim(folder: RunFolder, manifest: Mapping[str, Any]) -> Iterator[None]:
             _require_same(folder, manifest)
         else:
             write_text(folder.manifest, json.dumps(manifest, indent=2) + "\n")
-        for parent in (folder.path, folder.checkpoints, folder.episodes, folder.report.parent):
+        nested = (folder.stages, folder.checkpoints, folder.episodes, folder.report.parent)
+        for parent in (folder.path, *nested):
             for leftover in parent.glob(f"{PARTIAL_PREFIX}*"):
                 shutil.rmtree(leftover)
-        yield
+        try:
+            yield
+        finally:
+            # A run that failed before it made anything must not stand in the way of the mended one.
+            if {path.name for path in folder.path.iterdir()} <= {_LOCK, folder.manifest.name}:
+                folder.manifest.unlink()
+                if is_new:
+                    shutil.rmtree(folder.path)
 
 
 def _require_same(folder: RunFolder, manifest: Mapping[str, Any]) -> None:
-    stored, wanted = (
-        _flatten(source["config"] | {"hashes": source["hashes"]})
-        for source in (folder.read_manifest(), manifest)
-    )
+    stored, wanted = _essentials(folder.read_manifest()), _essentials(manifest)
     for key in stored | wanted:
         if stored.get(key) != wanted.get(key):
             raise HarnessError(
@@ -94,9 +119,16 @@ def _require_same(folder: RunFolder, manifest: Mapping[str, Any]) -> None:
             )
 
 
+def _essentials(manifest: Mapping[str, Any]) -> dict[str, object]:
+    flat = _flatten(manifest["config"] | {"hashes": manifest["hashes"]})
+    return {key: value for key, value in flat.items() if key not in _INCIDENTAL}
+
+
 def _flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, object]:
     flat: dict[str, object] = {}
     for key, value in table.items():
+        if isinstance(value, list):
+            value = {str(number): part for number, part in enumerate(value, start=1)}
         flat |= (
             _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
         )

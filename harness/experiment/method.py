@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from random import Random
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Literal, Protocol, TypeAlias
 
 from harness.core.plugins import load_plugin
 from harness.core.settings import Settings
@@ -11,15 +11,18 @@ from harness.core.types import Brief, Episode, Group, Task
 from harness.envs.base import Prompts, StateModel
 
 SOLVER = "solver"
-"""The adapter that is evaluated, and saved as the final policy."""
+"""The adapter that is evaluated, saved as the final policy, and passed to the next stage."""
+
+Need: TypeAlias = Literal["states", "actions", "demonstrations"]
 
 
 class Context(Protocol):
     """All that a method can reach. It offers training tasks only."""
 
     step: int
-    """From 0."""
-    steps: int
+    """From 0, within this stage."""
+    progress: float
+    """The share of this stage's budget that earlier steps spent."""
     rng: Random
     """Seeded for this step, so a resumed run draws the same."""
     state: dict[str, Any]
@@ -29,17 +32,29 @@ class Context(Protocol):
     @property
     def states(self) -> StateModel: ...
 
-    def draw_tasks(self, count: int) -> list[Task]: ...
+    def phase(self, shares: Sequence[float]) -> int:
+        """Which phase this step is in, if the stage's budget is divided in these proportions."""
 
-    def reference_actions(self, task: Task) -> tuple[str, ...]: ...
+    def draw_tasks(self, count: int, *, with_actions: bool = False) -> list[Task]: ...
+
+    def reference_actions(self, task: Task) -> tuple[str, ...]:
+        """Actions that win the task; none if the user's data leaves it out."""
+
+    async def draw_demonstrations(self, count: int) -> list[Episode]:
+        """Their replies' tokens are charged to the method's cost."""
 
     async def sample(
         self, adapter: str, briefs: Sequence[Brief], count: int
     ) -> list[list[Episode]]:
         """`count` episodes for each brief, all charged to the method's cost."""
 
-    def update(self, adapter: str, groups: Sequence[Group]) -> None:
-        """One GRPO step. An adapter starts as the base model."""
+    def update(
+        self, adapter: str, groups: Sequence[Group], *, dual_clip: float | None = None
+    ) -> None:
+        """One GRPO step. An adapter starts as the policy that the stage started from."""
+
+    def imitate(self, adapter: str, episodes: Sequence[Episode]) -> None:
+        """One step of cross-entropy on the episodes' replies."""
 
     def log(self, metrics: Mapping[str, float]) -> None:
         """Add to this step's metrics. Names that share a `prefix/` share a plot."""
@@ -48,11 +63,23 @@ class Context(Protocol):
         """Store JSON beside this step's episodes."""
 
 
+class Variant:
+    """A named preset of a method's settings, run as `method:variant`."""
+
+    def __init__(self, summary: str, /, **settings: object) -> None:
+        self.summary = summary
+        self.settings = settings
+
+
 class Method(ABC):
     """Owns its schedule and its rollouts. Whatever it must remember goes in `context.state`."""
 
     settings_type: ClassVar[type[Settings]] = Settings
-    trains: ClassVar[bool] = True
+    variants: ClassVar[Mapping[str, Variant]] = {}
+    needs: ClassVar[tuple[Need, ...]] = ()
+    """Checked before a run starts, rather than when its stage does."""
+    share: ClassVar[float] = 1.0
+    """Of a chain's budget, in proportion to the other stages' shares."""
 
     def __init__(self, settings: Any) -> None:
         self.settings = settings
@@ -62,5 +89,11 @@ class Method(ABC):
         """Sample, and make one update."""
 
 
-def method_type(name: str) -> type[Method]:
-    return load_plugin("method", name, Method)
+class Chain:
+    """A name for methods that run one after another."""
+
+    stages: ClassVar[tuple[str, ...]] = ()
+
+
+def method_type(name: str) -> type[Method] | type[Chain]:
+    return load_plugin("method", name, Method, Chain)

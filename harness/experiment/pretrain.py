@@ -18,7 +18,8 @@ from harness.experiment.progress import progress
 from harness.models.backbone import Backbone
 from harness.models.chat import Chat
 from harness.models.nano_design import MAX_CONTEXT, new_model, train_tokenizer
-from harness.rollout.agent import Agent, AgentSettings
+from harness.rollout.agent import Agent
+from harness.rollout.loop import AgentSettings
 from harness.training.packing import Example, token_logprobs
 
 SCRIPTS_PER_TASK = 3

@@ -13,7 +13,7 @@ LOG_SECONDS = 15
 
 @contextmanager
 def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
-    """Yields `advance(status="")`."""
+    """Yields `advance(status="", reached=None)`, which goes on by one unless told how far."""
     console = Console(stderr=True)
     columns = (
         TextColumn(title, markup=False),
@@ -25,10 +25,11 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[..., No
     with Progress(*columns, console=console, disable=not console.is_terminal) as bar:
         task = bar.add_task(f"{done}/{total}", total=total, completed=done)
 
-        def advance(status: str = "") -> None:
+        def advance(status: str = "", reached: int | None = None) -> None:
             nonlocal done, logged
-            done, now = done + 1, time.monotonic()
-            left = timedelta(seconds=round((now - started) / (done - already) * (total - done)))
+            done, now = done + 1 if reached is None else reached, time.monotonic()
+            pace = (now - started) / max(done - already, 1)
+            left = timedelta(seconds=round(pace * (total - done)))
             line = "  ".join(filter(None, [f"{done}/{total}", status, f"{left} left"]))
             bar.update(task, completed=done, description=line)
             if not console.is_terminal and (now - logged > LOG_SECONDS or done == total):

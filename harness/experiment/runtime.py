@@ -1,24 +1,24 @@
-"""The loaded parts of a run: model, adapters, sampler, agent and learner."""
+"""The loaded parts of a run: model, adapters, sampler, agent, learner and training data."""
 
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from functools import cached_property
 
-from harness.core.types import Brief, Episode, Task
 from harness.envs.base import Environment
-from harness.evaluation.protocol import grid
 from harness.experiment.config import Config
+from harness.experiment.data import TrainingData
 from harness.models.adapters import Adapters
 from harness.models.chat import Chat
 from harness.models.loading import load_backbone, load_tokenizer
-from harness.models.locate import NANO
+from harness.models.locate import NANO, model_folder
 from harness.rollout.agent import Agent
+from harness.rollout.loop import Policy
 from harness.sampling.embedded import EmbeddedSampler
 from harness.training.learner import Learner
 
 
 class Runtime:
-    def __init__(self, config: Config, env: Environment, model: Path) -> None:
+    def __init__(self, config: Config, env: Environment) -> None:
         self.config = config
+        model = model_folder(config.model)
         chat = Chat(load_tokenizer(model), config.agent.thinking)
         backbone = load_backbone(model, config.device, config.dtype)
         if config.model != NANO:  # so that adapters name their base, not its place in a cache
@@ -28,26 +28,12 @@ class Runtime:
         self.adapters = Adapters(backbone, config.learner.rank, config.learner.alpha, config.seed)
         self.sampler = EmbeddedSampler(self.adapters)
         self.learner = Learner(self.adapters, config.learner)
+        if start := config.start():
+            self.learner.restart(start.adapter)
 
-    async def run(
-        self,
-        briefs: Sequence[Brief],
-        seeds: Sequence[int],
-        adapter: str | None,
-        temperature: float = 1.0,
-        on_episode: Callable[[], None] = lambda: None,
-    ) -> list[Episode]:
-        version = self.adapters.current(adapter)
-        return await self.agent.run_all(
-            briefs, seeds, self.sampler, version, temperature, on_episode
-        )
+    @cached_property
+    def data(self) -> TrainingData:
+        return TrainingData(self.agent)
 
-    async def evaluate(
-        self,
-        tasks: Sequence[Task],
-        samples: int,
-        adapter: str | None,
-        on_episode: Callable[[], None] = lambda: None,
-    ) -> list[Episode]:
-        briefs, seeds = grid(tasks, samples, self.config.seed)
-        return await self.run(briefs, seeds, adapter, self.config.eval.temperature, on_episode)
+    def policy(self, adapter: str | None, temperature: float = 1.0) -> Policy:
+        return self.agent.policy(self.sampler, self.adapters.current(adapter), temperature)

@@ -1,22 +1,29 @@
-"""Advances a method step by step. A step counts once its checkpoint is in place."""
+"""Advances each stage's method step by step. A step counts once its checkpoint is in place."""
 
+import asyncio
 import json
 import os
 import shutil
 import time
+from collections.abc import AsyncIterator
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from torch.utils.tensorboard import SummaryWriter
 
+from harness.core.errors import HarnessError
 from harness.core.files import atomic
 from harness.core.run_folder import RunFolder
-from harness.evaluation.protocol import subset
-from harness.experiment.context import StepContext
+from harness.core.seeds import derive_seed
+from harness.evaluation.protocol import grid, subset
+from harness.experiment.budget import Budget, Spent
+from harness.experiment.context import Position, StepContext
 from harness.experiment.method import SOLVER, Method
 from harness.experiment.progress import progress
 from harness.experiment.runtime import Runtime
+from harness.models.locate import weights_hash
 
 STATE = "state.json"
 
@@ -24,70 +31,142 @@ STATE = "state.json"
 @dataclass
 class _Saved:
     step: int = 0
+    stage: int = 1
+    stage_step: int = 0
+    previous_stage: int | None = None
+    """The last one before this that took a step."""
     metrics_bytes: int = 0
     cost: dict[str, float] = field(default_factory=dict)
     method: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def spent(self) -> Spent:
+        tokens, seconds = (self.cost.get(f"cost/{name}", 0) for name in ("tokens", "seconds"))
+        return {"steps": self.step, "tokens": tokens, "seconds": seconds}
+
 
 class TrainingLoop:
-    def __init__(self, runtime: Runtime, method: Method, folder: RunFolder) -> None:
+    def __init__(self, runtime: Runtime, folder: RunFolder) -> None:
         self._runtime = runtime
-        self._method = method
+        self._config = config = runtime.config
         self._folder = folder
+        self._budget = Budget.of(steps=config.steps, **config.budget.model_dump())
         self._saved = _Saved()
+        start = config.start()
+        self._origin = [weights_hash(start.adapter)] if start else []
+        """Part of each seed, so that a stage does not repeat the draws of the one before."""
         if latest := max(folder.checkpoints.glob("step-*"), default=None):
             self._saved = _Saved(**json.loads((latest / STATE).read_bytes()))
+            self._restart()
             runtime.learner.load(latest)
 
     async def train(self) -> None:
-        saved, config = self._saved, self._runtime.config
-        points = config.eval.curve_points
-        validated = {round(n * config.steps / points) for n in range(points + 1)} if points else ()
-        first = saved.step + 1 if saved.step else 0
+        """Leaves the final policy in the run folder."""
+        saved, config = self._saved, self._config
+        by_steps = self._budget.bounds.keys() == {"steps"}
+        total = config.steps if by_steps and config.steps else 100
+
+        def done() -> int:
+            return round(total * self._budget.progress(saved.spent))
+
         with (
             self._folder.metrics.open("ab") as log,
-            SummaryWriter(self._folder.tensorboard, purge_step=first) as board,
-            progress("Training", config.steps, saved.step) as advance,
+            SummaryWriter(
+                self._folder.tensorboard, purge_step=saved.step and saved.step + 1
+            ) as board,
+            progress(
+                "Training" if by_steps else "Training (% of budget)", total, done()
+            ) as advance,
         ):
             log.truncate(saved.metrics_bytes)
-            for step in range(first, config.steps + 1):
-                metrics = await self._step() if step else {}
-                if step in validated:
-                    metrics["validation/success"] = await self._validate()
+            async for metrics in self._rows():
                 for name, value in metrics.items():
-                    board.add_scalar(name, value, step)
+                    board.add_scalar(name, value, saved.step)
                 board.flush()
-                saved.metrics_bytes += log.write(
-                    f"{json.dumps({'step': step} | metrics)}\n".encode()
-                )
+                row = json.dumps({"step": saved.step} | metrics)
+                saved.metrics_bytes += log.write(f"{row}\n".encode())
                 log.flush()
                 os.fsync(log.fileno())
-                if step:
+                if saved.step:
                     self._checkpoint()
-                    advance(_rewards(metrics))
+                    advance(_status(metrics), done())
+        self._export(self._folder.adapter)
 
-    async def _step(self) -> dict[str, float]:
+    async def _rows(self) -> AsyncIterator[dict[str, float]]:
+        saved, stages = self._saved, self._config.stages
+        if not saved.step:
+            yield await self._validation() if self._config.eval.curve_points else {}
+        budgets = self._budget.divide([stage.share for stage in stages])
+        for number, (stage, budget) in enumerate(zip(stages, budgets, strict=True), start=1):
+            method = stage.build()
+            while not budget.exhausted(saved.spent):
+                if saved.stage != number:
+                    self._begin_stage(number)
+                passed = self._curve_points_passed()
+                await asyncio.sleep(0)  # Ctrl-C takes effect only where the task yields
+                metrics = await self._step(method, budget)
+                if self._curve_points_passed() > passed:
+                    metrics |= await self._validation()
+                yield metrics | {"stage": number}
+
+    def _begin_stage(self, number: int) -> None:
+        """Only the solver is carried over: no other adapter, optimizer or state."""
+        saved = self._saved
+        if saved.stage_step:
+            self._export(self._folder.stage(saved.stage))
+            saved.previous_stage = saved.stage
+        saved.stage, saved.stage_step, saved.method = number, 0, {}
+        self._restart()
+
+    def _restart(self) -> None:
+        if self._saved.previous_stage:
+            adapter = self._folder.stage(self._saved.previous_stage)
+            self._runtime.learner.restart(adapter)
+            self._origin = [weights_hash(adapter)]
+
+    async def _step(self, method: Method, budget: Budget) -> dict[str, float]:
         saved, started = self._saved, time.monotonic()
-        context = StepContext(self._runtime, saved.step, saved.method)
-        await self._method.step(context)
+        seed = derive_seed(self._config.seed, "step", saved.stage_step, *self._origin)
+        position = Position(saved.stage_step, seed, budget, saved.spent)
+        context = StepContext(self._runtime, position, saved.method)
+        await method.step(context)
         saved.step += 1
+        saved.stage_step += 1
         # Through JSON at every step, so that a resumed method finds just what this one will.
         saved.method = json.loads(json.dumps(context.state))
+        sampled = sum(len(episode.sampled) for _, episode in context.sampled)
         spent = {
             "cost/episodes": len(context.sampled),
-            "cost/sampled_tokens": sum(len(episode.sampled) for _, episode in context.sampled),
+            "cost/sampled_tokens": sampled,
+            "cost/demonstration_tokens": context.demonstration_tokens,
+            "cost/tokens": sampled + context.demonstration_tokens,
             "cost/seconds": time.monotonic() - started,
         }
+        if not spent["cost/tokens"] and budget.bounds.keys() == {"tokens"}:
+            raise HarnessError(f"Step {saved.step} cost no tokens, so the run needs --steps too.")
         saved.cost = {name: saved.cost.get(name, 0) + amount for name, amount in spent.items()}
         context.records["train"] += context.transcripts()
         for kind, records in context.records.items():
             self._folder.write_records(kind, f"{saved.step:06}", records)
         return context.metrics | saved.cost
 
-    async def _validate(self) -> float:
-        env = self._runtime.agent.env
-        tasks = subset(env.tasks(env.splits.validation), self._runtime.config.eval.tasks)
-        return fmean(episode.success for episode in await self._runtime.evaluate(tasks, 1, SOLVER))
+    def _curve_points_passed(self) -> int:
+        points = self._config.eval.curve_points
+        return self._budget.phase([1] * points, self._saved.spent) if points else 0
+
+    async def _validation(self) -> dict[str, float]:
+        agent, settings = self._runtime.agent, self._config.eval
+        tasks = subset(agent.env.tasks(agent.env.splits.validation), settings.tasks)
+        policy = self._runtime.policy(SOLVER, settings.temperature)
+        episodes = await agent.run_all(*grid(tasks, 1, self._config.seed), policy)
+        return {"validation/success": fmean(episode.success for episode in episodes)}
+
+    def _export(self, destination: Path) -> None:
+        """Replaces what an interrupted attempt left: no checkpoint depends on that yet."""
+        self._runtime.adapters.add(SOLVER)
+        with atomic(destination) as path:
+            self._runtime.adapters.save(SOLVER, path)
+            shutil.rmtree(destination, ignore_errors=True)
 
     def _checkpoint(self) -> None:
         older = list(self._folder.checkpoints.glob("step-*"))
@@ -99,9 +178,10 @@ class TrainingLoop:
             shutil.rmtree(path)
 
 
-def _rewards(metrics: dict[str, float]) -> str:
+def _status(metrics: dict[str, float]) -> str:
     return ", ".join(
-        f"{name.removeprefix('reward/')} reward {value:.2f}"
-        for name, value in metrics.items()
-        if name.startswith("reward/")
+        f"{adapter} {name.replace('_', '-')} {value:.2f}"
+        for key, value in metrics.items()
+        for name, _, adapter in [key.partition("/")]
+        if name in ("reward", "cross_entropy")
     )

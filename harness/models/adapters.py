@@ -1,38 +1,97 @@
 """Named LoRA adapters on one base. They are never merged into it."""
 
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import torch
 from peft import LoraConfig, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
+from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
+from harness.core.errors import HarnessError
 from harness.core.seeds import derive_seed
 from harness.core.types import AdapterVersion
 from harness.models.backbone import Backbone
 
 WEIGHTS = "adapter_model.safetensors"
+_START = "stage-start"
 
 
 class Adapters:
     def __init__(self, backbone: Backbone, rank: int, alpha: int, seed: int) -> None:
         self.backbone = backbone
+        self.start: str | None = None
+        """The frozen adapter that the others start as, if that is not the base."""
         self._rank, self._alpha, self._seed = rank, alpha, seed
         self._peft: Any = None
         self._active: str | None = None
         self._versions: dict[str, int] = {}
+        self._changes = count(1)
 
     @property
     def names(self) -> list[str]:
-        return list(self._versions)
+        return [name for name in self._versions if name != self.start]
 
     def current(self, name: str | None) -> AdapterVersion | None:
-        """What to sample with. An adapter that was never updated is just the base."""
-        return AdapterVersion(name, self._versions[name]) if name in self._versions else None
+        """What to sample with. None is the base; an adapter never updated is still the start."""
+        if name is not None and name not in self._versions:
+            name = self.start
+        return None if name is None else AdapterVersion(name, self._versions[name])
+
+    def restart(self, folder: Path) -> None:
+        """Forget every adapter, and start each from this one."""
+        self._versions.clear()
+        self.start = None
+        self.load(_START, folder)
+        self.start = _START
 
     def add(self, name: str) -> None:
         if name in self._versions:
             return
+        if self._peft is None or _key(name) not in self._peft.peft_config:
+            self._create(name)
+        if self.start:
+            set_peft_model_state_dict(self._peft, self._weights(self.start), _key(name))
+        self.changed(name)
+        self._switch(name)
+
+    def activate(self, name: str | None) -> None:
+        """Make the backbone compute with this adapter, or with none."""
+        if name != self._active:
+            self._switch(name)
+
+    def changed(self, name: str) -> None:
+        """Give the adapter a new version, so that no cache from the old one is used."""
+        self._versions[name] = next(self._changes)
+
+    def parameters(self, name: str) -> dict[str, torch.nn.Parameter]:
+        named = self._peft.named_parameters()
+        return {path: parameter for path, parameter in named if f".{_key(name)}." in path}
+
+    def save(self, name: str, folder: Path) -> None:
+        """In PEFT's own format."""
+        config = self._peft.peft_config[_key(name)]
+        config.base_model_name_or_path = self.backbone.model.name_or_path
+        config.save_pretrained(str(folder))
+        save_file(self._weights(name), folder / WEIGHTS, metadata={"format": "pt"})
+
+    def load(self, name: str, folder: Path) -> None:
+        self.add(name)
+        try:
+            weights = load_file(folder / WEIGHTS)
+        except SafetensorError as error:
+            raise HarnessError(f"Cannot read {folder / WEIGHTS}: {error}") from error
+        # PEFT would quietly leave out whatever does not fit.
+        found, wanted = ({k: v.shape for k, v in w.items()} for w in (weights, self._weights(name)))
+        if found != wanted:
+            raise HarnessError(
+                f"{folder} is not a rank-{self._rank} adapter on all of this model's linear layers."
+            )
+        set_peft_model_state_dict(self._peft, weights, _key(name))
+        self.changed(name)
+
+    def _create(self, name: str) -> None:
         first = next(iter(self._peft.peft_config.values())) if self._peft else None
         config = LoraConfig(
             r=self._rank,
@@ -46,36 +105,12 @@ class Adapters:
                 self._peft = get_peft_model(self.backbone.model, config, _key(name)).eval()
             else:
                 self._peft.add_adapter(_key(name), config)
-        self._versions[name] = 0
-        self._switch(name)
 
-    def activate(self, name: str | None) -> None:
-        """Make the backbone compute with this adapter, or with none."""
-        if name != self._active:
-            self._switch(name)
-
-    def changed(self, name: str) -> None:
-        """Give the adapter a new version, so that no cache from the old one is used."""
-        self._versions[name] += 1
-
-    def parameters(self, name: str) -> dict[str, torch.nn.Parameter]:
-        named = self._peft.named_parameters()
-        return {path: parameter for path, parameter in named if f".{_key(name)}." in path}
-
-    def save(self, name: str, folder: Path) -> None:
-        """In PEFT's own format."""
-        config = self._peft.peft_config[_key(name)]
-        config.base_model_name_or_path = self.backbone.model.name_or_path
-        config.save_pretrained(str(folder))
-        weights = get_peft_model_state_dict(
+    def _weights(self, name: str) -> dict[str, torch.Tensor]:
+        weights: dict[str, torch.Tensor] = get_peft_model_state_dict(
             self._peft, adapter_name=_key(name), save_embedding_layers=False
         )
-        save_file(weights, folder / WEIGHTS, metadata={"format": "pt"})
-
-    def load(self, name: str, folder: Path) -> None:
-        self.add(name)
-        set_peft_model_state_dict(self._peft, load_file(folder / WEIGHTS), _key(name))
-        self.changed(name)
+        return weights
 
     def _switch(self, name: str | None) -> None:
         if name is None:

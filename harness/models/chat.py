@@ -39,29 +39,37 @@ class Chat:
         declaration = self._frame((_PROBE,))
         self.supports_tools = all(sign in declaration for sign in _JSON_TOOL_CALLS)
         """Whether the template declares tools and asks for their calls as Qwen3's does."""
+        opened = self._bridge("user").rstrip().endswith("<think>")
+        self.thinks = opened or (thinking and "</think>" in tokenizer.get_added_vocab())
+        """Whether replies begin with reasoning between `<think>` tags."""
+        self._think = "" if opened else "<think>\n"
         self.end_of_turn = self.encode(self._bridge("user"))[0]
         self.stop_tokens = frozenset({self.end_of_turn, tokenizer.eos_token_id} - {None})
 
     def opening(self, system: str, text: str, tools: tuple[Tool, ...] = ()) -> list[int]:
         """The prompt for the first reply."""
-        parts = {_SYSTEM: self._defuse(system), _OPENING: self._defuse(text)}
+        parts = {_SYSTEM: self.defuse(system), _OPENING: self.defuse(text)}
         rendered = re.sub("|".join(parts), lambda found: parts[found[0]], self._frame(tools))
         return list(self._encode(rendered))
 
     def after_reply(self, last_token: int, observation: str, role: str) -> Sequence[int]:
         """What follows a sampled reply: the observation, and the prompt for the next reply."""
-        tokens = self.encode(self._bridge(role).replace(_OBSERVATION, self._defuse(observation)))
+        tokens = self.encode(self._bridge(role).replace(_OBSERVATION, self.defuse(observation)))
         return tokens[1:] if last_token == self.end_of_turn else tokens
+
+    def thought(self, reasoning: str) -> str:
+        """How a reply opens where the model `thinks`."""
+        return f"{self._think}{self.defuse(reasoning)}\n</think>\n\n"
+
+    def defuse(self, text: str) -> str:
+        """Break up control tokens, so that text from a model or a world cannot forge a turn."""
+        return self._markup.sub(lambda found: f"{found[0][0]}\u200b{found[0][1:]}", text)
 
     def _encode(self, text: str) -> tuple[int, ...]:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False))
 
     def _decode(self, tokens: tuple[int, ...]) -> str:
         return str(self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
-
-    def _defuse(self, text: str) -> str:
-        """Break up control tokens, so that text from a model or a world cannot forge a turn."""
-        return self._markup.sub(lambda found: f"{found[0][0]}\u200b{found[0][1:]}", text)
 
     def _render_frame(self, tools: tuple[Tool, ...]) -> str:
         try:

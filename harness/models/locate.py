@@ -1,10 +1,9 @@
 """From a model's name to its folder and its identity."""
 
-import hashlib
 from pathlib import Path
 
 from harness.core.errors import HarnessError
-from harness.core.seeds import digest
+from harness.core.seeds import digest, file_hash
 
 NANO = "nano"
 _FILES = ["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model"]
@@ -31,8 +30,10 @@ def model_folder(name: str) -> Path:
 
 
 def weights_hash(folder: Path) -> str:
-    hashes = []
-    for path in sorted(folder.glob("*.safetensors")):
-        with path.open("rb") as file:
-            hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
-    return digest(hashes)
+    return digest([file_hash(path) for path in sorted(folder.glob("*.safetensors"))])
+
+
+def template_hash(folder: Path) -> str:
+    """Of both files in which a tokenizer may keep its chat template."""
+    paths = (folder / "chat_template.jinja", folder / "tokenizer_config.json")
+    return digest([file_hash(path) for path in paths if path.exists()])

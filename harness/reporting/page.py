@@ -35,7 +35,7 @@ def write_report(folder: RunFolder) -> None:
             if scores
         ],
         difference=paired_difference(base, final) if base else None,
-        cost=next((row for row in reversed(metrics) if "cost/episodes" in row), None),
+        cost=folder.describe_cost(),
         curves=base64.b64encode(curves).decode() if curves else None,
         proposals=_proposals(folder),
     )

@@ -17,7 +17,7 @@ class ActionFormat(Protocol):
 
     def parse(self, reply: str, tools: Tools) -> Call | None: ...
 
-    def write(self, call: Call, tools: Tools) -> str: ...
+    def write(self, call: Call, tools: Tools, remark: str = "") -> str: ...
 
 
 class PlainText:
@@ -31,7 +31,7 @@ class PlainText:
 
     def parse(self, reply: str, tools: Tools) -> Call | None:
         """One line, or among several the one that starts with `Action:`."""
-        lines = [line.strip() for line in _after_thinking(reply).splitlines() if line.strip()]
+        lines = [line.strip() for line in split_thinking(reply)[1].splitlines() if line.strip()]
         marked = [line[7:].strip() for line in lines if line[:7].lower() == "action:"]
         candidates = marked or lines
         if len(candidates) != 1 or not candidates[0]:
@@ -44,8 +44,9 @@ class PlainText:
         argument = rest[:-1].strip().strip("\"'")
         return Call(name.strip(), argument) if argument else None
 
-    def write(self, call: Call, tools: Tools) -> str:
-        return call.argument if call.tool == tools[0].name else f"{call.tool}({call.argument})"
+    def write(self, call: Call, tools: Tools, remark: str = "") -> str:
+        line = call.argument if call.tool == tools[0].name else f"{call.tool}({call.argument})"
+        return f"{remark}\nAction: {line}" if remark else line
 
 
 class ToolCalls:
@@ -57,7 +58,7 @@ class ToolCalls:
         return "End each reply with exactly one tool call."
 
     def parse(self, reply: str, tools: Tools) -> Call | None:
-        parts = re.split(r"</?tool_call>", _after_thinking(reply))
+        parts = re.split(r"</?tool_call>", split_thinking(reply)[1])
         try:
             _, body, _ = parts
             call = json.loads(body)
@@ -68,12 +69,13 @@ class ToolCalls:
             return None
         return Call(tool.name, argument) if argument else None
 
-    def write(self, call: Call, tools: Tools) -> str:
+    def write(self, call: Call, tools: Tools, remark: str = "") -> str:
         (parameter,) = (tool.parameter for tool in tools if tool.name == call.tool)
         body = json.dumps({"name": call.tool, "arguments": {parameter: call.argument}})
-        return f"<tool_call>\n{body}\n</tool_call>"
+        return f"{remark}\n<tool_call>\n{body}\n</tool_call>".lstrip()
 
 
-def _after_thinking(reply: str) -> str:
-    """A call inside thinking, closed or not, is only a thought."""
-    return reply.rpartition("</think>")[2].partition("<think>")[0]
+def split_thinking(reply: str) -> tuple[str, str]:
+    """The thinking and what follows. A call inside thinking, closed or not, is only a thought."""
+    thinking, _, rest = reply.rpartition("</think>")
+    return re.sub("</?think>", "", thinking).strip(), rest.partition("<think>")[0]

@@ -14,10 +14,16 @@ def advantages(rewards: Sequence[float]) -> list[float]:
     return [(reward - mean) / (spread + 1e-6) for reward in rewards]
 
 
-def surrogate(logprobs: Tensor, old: Tensor, advantage: Tensor, clip: float) -> Tensor:
-    """PPO's clipped objective for each token; higher is better."""
+def surrogate(
+    logprobs: Tensor, old: Tensor, advantage: Tensor, clip: float, dual_clip: float | None = None
+) -> Tensor:
+    """PPO's clipped objective for each token; higher is better.
+
+    It is unbounded below where the advantage is negative, unless `dual_clip` caps the ratio.
+    """
     ratio = (logprobs - old).exp()
-    return torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
+    capped = ratio if dual_clip is None else ratio.clamp(max=max(dual_clip, 1 + clip))
+    return torch.minimum(capped * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
 
 
 def kl_estimate(logprobs: Tensor, reference: Tensor) -> Tensor:

@@ -1,9 +1,10 @@
 """Updates a named adapter from groups of rewarded episodes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
@@ -20,9 +21,12 @@ OPTIMIZER = "optimizer.safetensors"
 
 class _Item(NamedTuple):
     episode: Episode
-    advantage: float
     example: Example
     """Under the training prompt."""
+    advantage: float
+    weight: float
+    """Of each token's objective, against the step's mean."""
+    kl_weight: float
 
 
 class Learner:
@@ -31,46 +35,52 @@ class Learner:
         self.settings = settings
         self._optimizers: dict[str, torch.optim.AdamW] = {}
 
-    def update(self, adapter: str, groups: Sequence[Group]) -> dict[str, float]:
-        """One optimizer step. Gives its metrics; none if there was nothing to learn from."""
-        metrics = self.accumulate_gradients(adapter, groups)
-        if not metrics:
-            return metrics
-        optimizer = self._optimizer(adapter)
-        parameters = self.adapters.parameters(adapter).values()
-        norm = torch.nn.utils.clip_grad_norm_(parameters, self.settings.max_grad_norm)
-        if not norm.isfinite():
-            raise HarnessError("The gradient is not finite, so the step was not taken.")
-        if metrics["logprob_gap"] > self.settings.max_logprob_gap:
+    def restart(self, folder: Path) -> None:
+        """Begin a stage at this adapter, which is also its KL reference."""
+        self.adapters.restart(folder)
+        self._optimizers.clear()
+
+    def update(
+        self, adapter: str, groups: Sequence[Group], dual_clip: float | None = None
+    ) -> dict[str, float]:
+        """One GRPO step. Gives its metrics; none if there was nothing to learn from."""
+        metrics = self.accumulate_gradients(adapter, groups, dual_clip)
+        if metrics.get("logprob_gap", 0) > self.settings.max_logprob_gap:
             raise HarnessError(
                 f"The sampler's log-probabilities differ from the learner's by "
                 f"{metrics['logprob_gap']:.2f} a token: it is not sampling this policy."
             )
-        optimizer.step()
-        optimizer.zero_grad()
-        self.adapters.changed(adapter)
-        return metrics | {"grad_norm": float(norm)}
+        return metrics | self._step(adapter) if metrics else {}
 
-    def accumulate_gradients(self, adapter: str, groups: Sequence[Group]) -> dict[str, float]:
+    def imitate(self, adapter: str, episodes: Sequence[Episode]) -> dict[str, float]:
+        """One step on the mean cross-entropy of the episodes' replies."""
+        examples = [Example.of(e, e.training_prompt or e.prompt) for e in episodes if e.sampled]
+        if not examples:
+            return {}
+        self.adapters.add(adapter)
+        self.adapters.activate(adapter)
+        trained = sum(len(example.trained) for example in examples)
+        total = torch.zeros((), device=self.adapters.backbone.device)
+        for batch in micro_batches(examples, self.settings.micro_batch_tokens):
+            logprobs = token_logprobs(self.adapters.backbone, [examples[i] for i in batch])
+            loss = -logprobs.sum() / trained
+            loss.backward()
+            total += loss.detach()
+        return {"cross_entropy": float(total), "trained_tokens": trained} | self._step(adapter)
+
+    def accumulate_gradients(
+        self, adapter: str, groups: Sequence[Group], dual_clip: float | None = None
+    ) -> dict[str, float]:
         """Backpropagate the mean loss over all sampled tokens, whatever the micro-batches."""
         settings = self.settings
         denominator = sum(len(episode.sampled) for group in groups for episode in group.episodes)
-        items = [
-            _Item(
-                episode, advantage, Example.of(episode, episode.training_prompt or episode.prompt)
-            )
-            for group in groups
-            if not (settings.skip_collapsed and group.collapsed)
-            for episode, advantage in zip(
-                group.episodes, grpo.advantages(group.rewards), strict=True
-            )
-            if episode.sampled and (advantage or settings.kl)
-        ]
+        items = [item for group in groups for item in self._items(group, denominator / len(groups))]
         if not items:
             return {}
         self.adapters.add(adapter)
         examples = [item.example for item in items]
-        references = self._frozen_logprobs(None, dict(enumerate(examples))) if settings.kl else {}
+        referenced = dict(enumerate(examples)) if settings.kl else {}
+        references = self._frozen_logprobs(self.adapters.start, referenced)
         as_sampled = {
             index: Example.of(item.episode, item.episode.prompt)
             for index, item in enumerate(items)
@@ -82,21 +92,23 @@ class Learner:
         totals = torch.zeros(3, device=self.adapters.backbone.device)
         for batch in micro_batches(examples, settings.micro_batch_tokens):
             logprobs = token_logprobs(self.adapters.backbone, [examples[i] for i in batch])
+            lengths = [len(examples[i].trained) for i in batch]
             # Sampling is on-policy, so under an unchanged prompt the old policy is this one.
-            now = logprobs.detach().split([len(examples[i].trained) for i in batch])
-            old = torch.cat([olds.get(i, part) for i, part in zip(batch, now, strict=True)])
+            now = dict(zip(batch, logprobs.detach().split(lengths), strict=True))
+            old = torch.cat([olds.get(i, now[i]) for i in batch])
             sampler = old.new_tensor([p for i in batch for p in items[i].episode.logprobs])
-            advantage = old.new_tensor(
-                [items[i].advantage for i in batch for _ in examples[i].trained]
-            )
+            factors = [(items[i].advantage * items[i].weight, items[i].kl_weight) for i in batch]
+            advantage, kl_weight = old.new_tensor(np.repeat(factors, lengths, axis=0)).T
 
-            objective = grpo.surrogate(logprobs, old, advantage, settings.clip)
+            objective = grpo.surrogate(logprobs, old, advantage, settings.clip, dual_clip)
             objective = objective * grpo.mismatch_weight(old, sampler, settings.mismatch_cap)
             reference = torch.cat([references[i] for i in batch]) if settings.kl else logprobs
-            kl = grpo.kl_estimate(logprobs, reference).sum()
-            loss = (settings.kl * kl - objective.sum()) / denominator
+            kl = grpo.kl_estimate(logprobs, reference)
+            loss = (settings.kl * (kl_weight * kl).sum() - objective.sum()) / denominator
             loss.backward()
-            totals += torch.stack([loss, kl, (old - sampler).abs().sum()]).detach()
+            totals += torch.stack([loss, kl.sum(), (old - sampler).abs().sum()]).detach()
+            for i in olds.keys() & now.keys():
+                items[i].episode.log_ratio = float((now[i] - olds[i]).sum())
 
         trained = sum(len(example.trained) for example in examples)
         total_loss, total_kl, gap = totals.tolist()
@@ -121,11 +133,37 @@ class Learner:
                 state.setdefault(int(index), {})[key] = tensor
             optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
 
+    def _items(self, group: Group, mean_tokens: float) -> Iterator[_Item]:
+        """Those of a group's episodes that have a gradient."""
+        settings = self.settings
+        tokens = sum(len(episode.sampled) for episode in group.episodes)
+        if not tokens or (settings.skip_collapsed and group.collapsed):
+            return
+        weights = (1.0, 1.0)
+        if settings.average == "group":
+            weights = (mean_tokens / tokens, mean_tokens / len(group.episodes))
+        for episode, advantage in zip(group.episodes, grpo.advantages(group.rewards), strict=True):
+            if episode.sampled and (advantage or settings.kl):
+                example = Example.of(episode, episode.training_prompt or episode.prompt)
+                yield _Item(episode, example, advantage, *weights)
+
+    def _step(self, adapter: str) -> dict[str, float]:
+        optimizer = self._optimizer(adapter)
+        parameters = self.adapters.parameters(adapter).values()
+        norm = torch.nn.utils.clip_grad_norm_(parameters, self.settings.max_grad_norm)
+        if not norm.isfinite():
+            raise HarnessError("The gradient is not finite, so the step was not taken.")
+        optimizer.step()
+        optimizer.zero_grad()
+        self.adapters.changed(adapter)
+        return {"grad_norm": float(norm)}
+
     @torch.no_grad()
     def _frozen_logprobs(
         self, adapter: str | None, examples: dict[int, Example]
     ) -> dict[int, Tensor]:
-        self.adapters.activate(adapter)
+        if examples:
+            self.adapters.activate(adapter)
         keys, listed = list(examples), list(examples.values())
         found: dict[int, Tensor] = {}
         for batch in micro_batches(listed, self.settings.micro_batch_tokens):

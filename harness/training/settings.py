@@ -1,5 +1,7 @@
 """The learner's settings, apart from it so that reading a configuration needs no torch."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from harness.core.settings import Settings
@@ -11,6 +13,9 @@ class LearnerSettings(Settings):
     learning_rate: float = Field(1e-4, ge=0, description="AdamW's, constant, with no decay.")
     clip: float = Field(0.2, gt=0, description="PPO's clip range.")
     kl: float = Field(0.001, ge=0, description="Weight of the k3 KL to the starting policy.")
+    average: Literal["step", "group"] = Field(
+        "step", description="`group`: a token mean in each group, and the KL summed by episode."
+    )
     skip_collapsed: bool = Field(
         False, description="Leave out groups of equal rewards. Exact only when `kl` is 0."
     )

@@ -35,7 +35,7 @@ def _measure(proposal: Proposal) -> dict[str, float]:
         "composition/declared_subtasks": len(proposal.subtasks),
         "composition/verified_segments": len(further_to_go),
         "composition/action_types": len(proposal.action_types),
-        "contributing_share": len(proposal.contributing) / actions,
+        "contributing_share": len(proposal.contributing) / max(actions, 1),
         "description_words": len(proposal.task.description.split()),
     }
 

@@ -32,33 +32,51 @@ class Declared(NamedTuple):
 class Proposal:
     episode: Episode
     task: Declared
-    subtasks: tuple[Declared, ...]
-    contributing: frozenset[int]
-    """The turns that brought about a checkpoint."""
-    action_types: frozenset[str]
-    """Of those turns."""
     rejection: Rejection | None
+    subtasks: tuple[Declared, ...] = ()
+    contributing: frozenset[int] = frozenset()
+    """The turns that brought about a checkpoint."""
+    action_types: frozenset[str] = frozenset()
+    """Of those turns."""
+    solution: tuple[str, ...] = ()
+    """The actions that brought about the final checkpoint."""
 
 
 def read_proposal(episode: Episode, states: StateModel) -> Proposal:
     task, subtasks = Declared("", ()), []
     contributing: set[int] = set()
+    solution: tuple[str, ...] = ()
     for index, turn in enumerate(episode.turns):
         if turn.call is None or turn.call.tool not in (SUB_FINISH.name, FINISH.name):
             continue
         description = turn.call.argument
         declared = Declared(description, states.change(episode.start, turn.state, description))
-        contributing |= states.contributing(episode.start, episode.turns[: index + 1], description)
+        needed = states.contributing(episode.start, episode.turns[: index + 1], description)
+        contributing |= needed
         if turn.call.tool == FINISH.name:
-            task = declared
+            task, solution = declared, _actions(episode, needed)
         else:
             subtasks.append(declared)
-    calls = (episode.turns[index].call for index in contributing)
-    action_types = frozenset(states.action_type(call.argument) for call in calls if call)
+    action_types = frozenset(map(states.action_type, _actions(episode, contributing)))
     rejection = _rejection(episode, task, subtasks, states)
     return Proposal(
-        episode, task, tuple(subtasks), frozenset(contributing), action_types, rejection
+        episode, task, rejection, tuple(subtasks), frozenset(contributing), action_types, solution
     )
+
+
+def read_one_shot(episode: Episode, states: StateModel) -> Proposal:
+    """The task and its end condition are only written, so nothing shows that they can be met."""
+    call = episode.turns[-1].call if episode.turns else None
+    if call is None or call.tool != FINISH.name:
+        return Proposal(episode, Declared("", ()), Rejection.NO_FINAL_TASK)
+    description, checkpoint = states.read_task(call.argument)
+    rejection = None if description and checkpoint else Rejection.MALFORMED_CALL
+    return Proposal(episode, Declared(description, checkpoint or ()), rejection)
+
+
+def _actions(episode: Episode, turns: set[int]) -> tuple[str, ...]:
+    calls = (episode.turns[index].call for index in sorted(turns))
+    return tuple(call.argument for call in calls if call)
 
 
 def _rejection(

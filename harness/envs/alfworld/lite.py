@@ -38,6 +38,8 @@ def rooms(split: str) -> tuple[int, ...]:
 
 
 class AlfWorldLite(AlfWorld):
+    """ALFWorld's engine on generated games."""
+
     settings_type = LiteSettings
     splits = SPLITS
 

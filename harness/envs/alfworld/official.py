@@ -31,6 +31,8 @@ class OfficialSettings(AlfWorldSettings):
 
 
 class OfficialAlfWorld(AlfWorld):
+    """The official ALFWorld games."""
+
     settings_type = OfficialSettings
     splits = SPLITS
 

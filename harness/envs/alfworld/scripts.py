@@ -76,5 +76,4 @@ def _propose_in_one_shot(task: Task, player: Sloppy) -> Script:
         placed = Effect(goal.item, (*qualities, f"in {goal.target}"))
         effects = [placed] * (2 if goal.type == PLACE_TWO else 1)
     text = f"{rng.choice(goal.sentences())} Ends with: {'; '.join(map(str, effects))}"
-    brief = Brief(task, system=PROMPTS.one_shot, hidden=True, tools=(FINISH,))
-    return Script(brief, [Call(FINISH.name, text)])
+    return Script(PROMPTS.one_shot_brief(task), [Call(FINISH.name, text)])

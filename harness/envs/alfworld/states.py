@@ -78,6 +78,12 @@ class AlfWorldStates(StateModel):
                 found.update([index], arrival, (opened[door] for door in doors if door in opened))
         return found
 
+    def read_task(self, text: str) -> tuple[str, Checkpoint | None]:
+        description, *conditions = re.split(r"(?i)ends with:", text)
+        parts = conditions[0].lower().strip(" .").split(";") if len(conditions) == 1 else [""]
+        effects = [effect for part in parts if (effect := _read_effect(part))]
+        return description.strip(), tuple(sorted(effects)) if len(effects) == len(parts) else None
+
     def _relevant(self, start: Snapshot, end: Snapshot, description: str) -> dict[str, set[str]]:
         """What each changed entity must be like. Doors count only in a task about opening them."""
         doors = _mentions(description) if re.search(r"(?i)\bopen", description) else frozenset()
@@ -135,6 +141,18 @@ def _assignable(candidates: Sequence[Sequence[str]]) -> bool:
         return False
 
     return all(assign(effect, set()) for effect in range(len(candidates)))
+
+
+def _read_effect(text: str) -> Effect | None:
+    """From "Soap bar (clean, on the shelf)", as `change` would have spelled it."""
+    name, _, listed = text.strip().removesuffix(")").partition("(")
+    subjects, facts = _mentions(name), set()
+    for fact in map(str.strip, listed.split(",")):
+        places = _mentions(fact) if fact.startswith(("in ", "on ")) else frozenset()
+        if len(places) != 1 and fact not in (HELD, ON, LIGHTING, OPEN, *_QUALITIES.values()):
+            return None
+        facts.add(f"in {min(places)}" if places else fact)
+    return Effect(min(subjects), tuple(sorted(facts))) if len(subjects) == 1 else None
 
 
 @lru_cache(maxsize=4096)

@@ -1,0 +1,65 @@
+"""A finished run's figures, read from its folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.core.run_folder import RunFolder
+from harness.evaluation.scores import read_scores
+from harness.evaluation.statistics import Difference, Rate, paired_difference, success_rate
+from harness.experiment.method import SOLVER
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    folder: Path
+    report: Path
+    success: Rate
+    base: Rate | None
+    """None where only a base model was scored."""
+    change: Difference | None
+    metrics: list[dict[str, float]]
+    """One row a step."""
+    summary: str
+    warnings: list[str]
+
+    def __repr__(self) -> str:
+        return self.summary
+
+
+def read_result(folder: RunFolder) -> Result:
+    manifest, final = folder.read_manifest(), read_scores(folder.scores)
+    base = read_scores(folder.base_scores) if folder.base_scores.exists() else None
+    after, before = success_rate(final.success), success_rate(base.success) if base else None
+    change = paired_difference(base, final) if base else None
+    metrics = folder.read_metrics()
+
+    _, tasks, samples = final.success.shape
+    total, model = manifest["split_size"], manifest["config"]["model"]
+    scope = f"{tasks} tasks" if tasks == total else f"a subset of {tasks} of {total} tasks"
+    lines = [f"Success (%) of {model} on {final.env} {final.split}, {scope} x {samples} samples"]
+    if base:
+        lines += [f"  before  {before}  base", f"  after   {after}  {final.method}"]
+        lines += [f"  change  {change}"]
+    else:
+        lines += [f"  {after}  {final.method}"]
+    if cost := folder.describe_cost():
+        lines += [f"  cost    {cost}"]
+    if final.cut_short:
+        limits = "agent.max_reply_tokens or agent.max_context"
+        lines += [
+            f"{final.cut_short} of {final.success.size} episodes failed by reaching {limits}."
+        ]
+    lines += [f"Report: {folder.report}"]
+
+    warnings = [
+        f"stage {number}, {stage['label']}, got no step of so small a budget."
+        for number, stage in enumerate(manifest["config"]["stages"], start=1)
+        if not any(row.get("stage") == number for row in metrics)
+    ]
+    if metrics and not any(row.get(f"grad_norm/{SOLVER}") for row in metrics):
+        warnings.append(
+            "the solver learned nothing, as it never had a group of episodes with "
+            f"unequal rewards. The transcripts are in {folder.episodes}."
+        )
+    summary = "\n".join(lines)
+    return Result(folder.path, folder.report, after, before, change, metrics, summary, warnings)

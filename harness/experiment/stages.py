@@ -1,0 +1,82 @@
+"""From a name such as `sft+actguide:released` to the stages that it stands for."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from harness.core.errors import HarnessError, unknown
+from harness.core.plugins import load_plugin, short_name
+from harness.core.settings import Settings
+from harness.experiment.layers import Layer, merge, validate
+from harness.experiment.method import Method, method_type
+
+
+class Stage(Settings):
+    method: str
+    label: str
+    share: float
+    settings: dict[str, Any]
+
+    @property
+    def kind(self) -> type[Method]:
+        return load_plugin("method", self.method, Method)
+
+    def build(self) -> Method:
+        return self.kind(validate(self.kind.settings_type, self.settings))
+
+
+class _Named(NamedTuple):
+    method: str
+    variants: list[str]
+
+    @property
+    def label(self) -> str:
+        return ":".join([short_name(self.method), *self.variants])
+
+
+def method_label(spec: str) -> str:
+    """What scores call it: without the paths of files."""
+    return "+".join(named.label for named in _parse(spec))
+
+
+def resolve_stages(spec: str, defaults: Layer, chosen: Layer) -> list[Stage]:
+    """Each stage reads the table of its method's name, from the profile and then the user."""
+    return [_stage(named, defaults, chosen) for named in _expand(spec)]
+
+
+def _parse(spec: str) -> Iterator[_Named]:
+    for part in spec.split("+"):
+        found = re.fullmatch(r"(.+\.py:\w+|live:\w+|[^:]+)((?::[^:]+)*)", part.strip())
+        if not found:
+            raise HarnessError(f"The method {spec!r} is not like NAME, NAME:VARIANT or A+B.")
+        yield _Named(found[1], found[2].split(":")[1:])
+
+
+def _expand(spec: str) -> Iterator[_Named]:
+    for named in _parse(spec):
+        kind = method_type(named.method)
+        if issubclass(kind, Method):
+            yield named
+        elif named.variants:
+            raise HarnessError(f"{named.method} has no variants.")
+        else:
+            yield from (inner for stage in kind.stages for inner in _expand(stage))
+
+
+def _stage(named: _Named, defaults: Layer, chosen: Layer) -> Stage:
+    kind: type[Method] = load_plugin("method", named.method, Method)
+    table = short_name(named.method)
+    own = chosen.get(table, {})
+    if not isinstance(own, dict):
+        raise HarnessError(f"{table} is a table of settings, as in --set {table}.KEY=VALUE.")
+    for variant in named.variants:
+        if variant not in kind.variants:
+            raise unknown(f"variant of {table}", variant, kind.variants)
+        preset = kind.variants[variant].settings
+        # Otherwise scores would stand under the name of an ablation that did not run.
+        for key in (key for key in preset if own.get(key, preset[key]) != preset[key]):
+            raise HarnessError(f"{table}:{variant} fixes {table}.{key} at {preset[key]!r}.")
+        own = own | preset
+    settings = validate(kind.settings_type, merge(defaults.get(table, {}), own), table)
+    values = settings.model_dump(mode="json")
+    return Stage(method=named.method, label=named.label, share=kind.share, settings=values)

@@ -1,0 +1,59 @@
+"""The policy of a model behind a chat endpoint. It cannot be trained."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+
+from harness.core.errors import HarnessError
+from harness.core.seeds import derive_seed
+from harness.core.types import Episode, StopReason
+from harness.models.chat import tool_schema
+from harness.rollout.formats import Tools, split_thinking
+from harness.rollout.loop import AgentLoop, Replies, Reply
+from harness.rollout.messages import Message
+from harness.sampling.endpoint import Endpoint
+
+
+@dataclass(frozen=True)
+class RemotePolicy:
+    loop: AgentLoop
+    endpoint: Endpoint
+    request: dict[str, Any]
+    """What every request has: the model, the temperature and the limit on a reply."""
+
+    async def __call__(self, episode: Episode, tools: Tools, seed: int) -> Replies:
+        messages: list[dict[str, Any]] = [
+            {"role": "system", "content": episode.system},
+            {"role": "user", "content": episode.opening},
+        ]
+        request = self.request | {"messages": messages}
+        if self.loop.format.uses_template_tools:
+            request["tools"] = [tool_schema(tool) for tool in tools]
+        while True:
+            request["seed"] = derive_seed(seed, len(episode.turns)) % 2**31
+            body = await self.endpoint.complete(request)
+            if body is None:
+                return
+            (choice,), usage = body["choices"], body["usage"]
+            received = choice["message"] | {"role": "assistant"}
+            try:
+                message = Message.model_validate(received)
+            except ValidationError as error:
+                problem = error.errors()[0]["msg"]
+                raise HarnessError(f"The endpoint sent a malformed message: {problem}.") from None
+            episode.remote_tokens += usage.get("completion_tokens") or 0
+            limit = StopReason.TOKEN_LIMIT if choice.get("finish_reason") == "length" else None
+            if (usage.get("total_tokens") or 0) > self.loop.settings.max_context:
+                limit = StopReason.CONTEXT_LIMIT
+            yield Reply(message.text(), limit)
+
+            turn = episode.turns[-1]
+            if turn.call and len(message.tool_calls) == 1:
+                answer = {"role": "tool", "tool_call_id": message.tool_calls[0].id}
+                messages += [received, answer | {"content": turn.observation}]
+            else:  # servers refuse a history with a malformed call, so that goes back as text
+                messages += [
+                    {"role": "assistant", "content": split_thinking(turn.reply)[1].strip() or "."},
+                    {"role": "user", "content": turn.observation},
+                ]

@@ -1,0 +1,122 @@
+"""A client for the chat completions of an OpenAI-compatible server."""
+
+import asyncio
+import json
+import os
+import random
+import re
+import sqlite3
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, closing
+from email.utils import mktime_tz, parsedate_tz
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+
+from harness.core.errors import HarnessError
+from harness.core.seeds import digest
+from harness.sampling.settings import EndpointSettings
+
+FIRST_WAIT, LONGEST_BACKOFF, LONGEST_WAIT = 0.5, 30, 900
+_PASSING = {408, 409, 425, 429, *range(500, 600)} - {501, 505}
+_OVERFLOW = re.compile(r"(?i)context[ _](length|size|window)")
+
+
+class Endpoint:
+    def __init__(
+        self, settings: EndpointSettings, http: aiohttp.ClientSession, replies: sqlite3.Connection
+    ) -> None:
+        self._settings = settings
+        self._url = f"{str(settings.url).removesuffix('/chat/completions')}/chat/completions"
+        self._http = http
+        self._replies = replies
+        self._key = os.environ.get(settings.key_variable, "").strip()
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise HarnessError(f"{settings.key_variable} holds characters that no key has.")
+        self._not_before = 0.0
+
+    async def complete(self, request: Mapping[str, Any]) -> dict[str, Any] | None:
+        """None if the request overflows the model's context. A fault is never a reply."""
+        key = digest(request)
+        if row := self._replies.execute("select body from replies where key = ?", [key]).fetchone():
+            return dict(json.loads(row[0]))
+        body = await self._post(request)
+        if body is not None:
+            self._replies.execute("replace into replies values (?, ?)", [key, json.dumps(body)])
+        return body
+
+    async def _post(self, request: Mapping[str, Any]) -> dict[str, Any] | None:
+        headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
+        for attempt in range(self._settings.retries + 1):
+            if attempt:
+                backoff = min(FIRST_WAIT * 2 ** (attempt - 1), LONGEST_BACKOFF)
+                await asyncio.sleep(backoff * random.uniform(0.5, 1))
+            while (pause := self._not_before - time.monotonic()) > 0:
+                await asyncio.sleep(pause)
+            try:
+                # A redirect would take the transcript to a server that the user never named.
+                async with self._http.post(
+                    self._url, json=request, headers=headers, allow_redirects=False
+                ) as response:
+                    text = await response.text(errors="replace")
+            except (aiohttp.ClientError, TimeoutError) as error:
+                fault = str(error) or f"no answer in {self._settings.timeout:g} s"
+                continue
+            if response.status == 200 and (body := _completion(text)):
+                return body
+            if response.status in (400, 413, 422) and _OVERFLOW.search(text):
+                return None
+            fault = f"HTTP {response.status}: {text}"
+            if response.status in (401, 403):
+                raise self._failure(f"check the key in {self._settings.key_variable}. {fault}")
+            if response.status != 200 and response.status not in _PASSING:
+                raise self._failure(fault)
+            if (wait := _retry_after(response.headers.get("Retry-After", ""))) > LONGEST_WAIT:
+                raise self._failure(f"it asks for a wait of {wait:.0f} s. {fault}")
+            # The limit is the server's, so every episode waits.
+            self._not_before = max(self._not_before, time.monotonic() + wait)
+        raise self._failure(f"after {self._settings.retries + 1} tries, {fault}")
+
+    def _failure(self, cause: str) -> HarnessError:
+        cause = cause.replace(self._key, "[key]") if self._key else cause
+        return HarnessError(f"{self._url} failed: {' '.join(cause.split())[:400]}")
+
+
+@asynccontextmanager
+async def connect(settings: EndpointSettings, store: Path) -> AsyncIterator[Endpoint]:
+    """Replies are kept in `store` until the work is done, so a repeat pays only for the rest."""
+    timeout = aiohttp.ClientTimeout(total=settings.timeout)
+    connector = aiohttp.TCPConnector(limit=0)  # the agent loop bounds the requests in flight
+    with closing(sqlite3.connect(store, isolation_level=None)) as replies:
+        replies.execute("pragma synchronous = off")
+        replies.execute("create table if not exists replies (key text primary key, body text)")
+        try:
+            async with aiohttp.ClientSession(
+                connector=connector, timeout=timeout, trust_env=True
+            ) as http:
+                yield Endpoint(settings, http, replies)
+            replies.execute("delete from replies")
+        finally:
+            if not replies.execute("select 1 from replies").fetchone():
+                store.unlink()
+
+
+def _completion(text: str) -> dict[str, Any] | None:
+    """Some gateways report an upstream fault with status 200."""
+    try:
+        body = json.loads(text)
+        choice = body["choices"][0]
+        sound = isinstance(choice["message"], dict) and choice.get("finish_reason") != "error"
+    except (ValueError, LookupError, TypeError):
+        return None
+    return {"choices": [choice], "usage": body.get("usage") or {}} if sound else None
+
+
+def _retry_after(header: str) -> float:
+    """Seconds, from a number of them or from a date (RFC 9110, 10.2.3)."""
+    if re.fullmatch(r"\d+(\.\d+)?", header.strip()):
+        return float(header)
+    date = parsedate_tz(header)
+    return mktime_tz(date) - time.time() if date else 0.0
