@@ -223,6 +223,12 @@ def test_malformed_tool_calls(body):
     assert ToolCalls().parse(f"<tool_call>{body}</tool_call>", TOOLS) is None
 
 
+@pytest.mark.parametrize("form", [PlainText(), ToolCalls()])
+def test_a_remark_that_weighs_other_actions_leaves_the_reply_readable(form):
+    call = Call("act", "look")
+    assert form.parse(form.write(call, TOOLS, "Maybe\n action: help\nNo."), TOOLS) == call
+
+
 def test_only_one_tool_call_outside_thinking_counts():
     written = ToolCalls().write(Call("finish", 'say "hi"'), TOOLS)
     assert ToolCalls().parse(f"Done.\n{written}", TOOLS) == Call("finish", 'say "hi"')

@@ -92,6 +92,7 @@ def with_message(record, number, content):
         ("actions", lambda r: r | {"actions": ["look", "fly"]}, "action 2, 'fly', is answered"),
         ("actions", lambda r: r | {"actions": ["look"] * 50 + r["actions"]}, "agent.max_turns"),
         ("demonstrations", lambda r: with_message(r, 4, "hm\nso"), "reply 2 holds no one readable"),
+        ("demonstrations", lambda r: r | {"messages": [{"role": "gpt"}]}, "messages.0.role"),
         ("demonstrations", lambda r: with_message(r, 3, "A dragon!"), "reply 1 is answered with"),
         (
             "demonstrations",
@@ -107,6 +108,15 @@ def test_a_bad_line_is_named_by_number(collected, agent, tmp_path, kind, spoil, 
     (tmp_path / "bad.jsonl").write_text("\n\n".join(lines))
     with pytest.raises(HarnessError, match=f"bad.jsonl, line 5: .*{message}"):
         load(agent, **{kind: tmp_path / "bad.jsonl"})
+
+
+def test_a_slip_on_the_way_to_a_win_is_kept_and_pointed_out(collected, agent, tmp_path, capsys):
+    first, second = read(collected.actions)[:2]
+    second["actions"].insert(0, "fly")
+    (tmp_path / "slip.jsonl").write_text(f"{json.dumps(first)}\n{json.dumps(second)}")
+    plans, _ = load(agent, actions=tmp_path / "slip.jsonl")
+    assert list(map(list, plans.values())) == [first["actions"], second["actions"]]
+    assert "slip.jsonl, line 2" in capsys.readouterr().err
 
 
 def test_a_small_context_refuses_demonstrations_but_not_plans(collected, agent):

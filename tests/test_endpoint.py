@@ -129,7 +129,8 @@ def test_the_command_scores_an_endpoint_within_its_concurrency(server, tmp_path)
 
 
 def test_tool_calls_and_a_malformed_one(server, tmp_path):
-    assert evaluate(server, tmp_path, agent={"format": "tools"}).success.mean == 100
+    result = evaluate(server, tmp_path, agent={"format": "tools"}, endpoint={"omit": ["seed"]})
+    assert result.success.mean == 100 and "seed" not in server.requests[0][3]
     last = server.requests[-1][3]["messages"]
     assert [message["role"] for message in last[3:8:2]] == ["tool", "user", "tool"]
     assert "could not be read" in last[5]["content"]
@@ -172,6 +173,7 @@ def test_an_outage_gives_no_score_and_a_repeat_pays_only_for_the_rest(server, tm
     [
         ((401, {}, {"error": f"Wrong key {KEY}"}), r"OPENAI_API_KEY.*Wrong key \[key\]"),
         ((404, {}, {"error": "No such model"}), "No such model"),
+        ((400, {}, {"error": "Unknown name 'seed'"}), "endpoint.omit"),
         ((307, {"Location": "/elsewhere"}, {}), "HTTP 307"),
         ((429, {"Retry-After": "86400"}, {}), "a wait of 86400 s"),
     ],
@@ -181,6 +183,13 @@ def test_what_a_retry_cannot_mend_stops_at_once(server, tmp_path, fault, message
     with pytest.raises(HarnessError, match=message):
         evaluate(server, tmp_path / "out")
     assert len(server.requests) == 1 and not (tmp_path / "out").exists()
+
+
+def test_a_server_that_is_not_there_is_named_without_long_retries(server, tmp_path):
+    server.shutdown()
+    server.server_close()
+    with pytest.raises(HarnessError, match="failed: Cannot connect"):
+        evaluate(server, tmp_path)
 
 
 @pytest.mark.parametrize(

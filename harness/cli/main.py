@@ -20,7 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Env = Annotated[str | None, typer.Option(help="alfworld_lite (the default) or alfworld.")]
+Env = Annotated[str | None, typer.Option(help="A name from `list`, or FILE.py:ClassName.")]
 Model = Annotated[str | None, typer.Option(help="nano, a folder, or a Hugging Face name.")]
 Profile = Annotated[str | None, typer.Option(help="The defaults to start from: cpu.")]
 Seed = Annotated[int | None, typer.Option(help="0 unless given.")]
@@ -126,6 +126,7 @@ def collect_command(
     env: Env = None,
     tasks: Annotated[int | None, typer.Option(help="All training tasks unless given.")] = None,
     attempts: Annotated[int, typer.Option(help="A model's tries at each task.")] = 8,
+    profile: Profile = None,
     seed: Seed = None,
     assignments: Set = None,
 ) -> None:
@@ -138,6 +139,7 @@ def collect_command(
         env=env,
         tasks=tasks,
         attempts=attempts,
+        profile=profile,
         seed=seed,
         settings=parse_assignments(assignments),
     )

@@ -42,6 +42,8 @@ class RunFolder:
             raise HarnessError(
                 f"{self.manifest} has format version {version}, not {FORMAT_VERSION}."
             )
+        if missing := sorted({"label", "config", "hashes"} - manifest.keys()):
+            raise HarnessError(f"{self.manifest} lacks {missing[0]}.")
         return manifest
 
     def read_metrics(self) -> list[dict[str, float]]:

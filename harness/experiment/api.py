@@ -89,13 +89,14 @@ def collect(
     env: str | type[Environment] | None = None,
     tasks: int | None = None,
     attempts: int = 8,
+    profile: str | None = None,
     seed: int | None = None,
     settings: Overrides | None = None,
 ) -> "Collection":
     """Keep winning episodes of a run, a model, an endpoint or else the scripted demonstrator."""
     from harness.experiment.collect import collect
 
-    config = _player(run, model, endpoint, flags(settings, env=env, seed=seed))
+    config = _player(run, model, endpoint, flags(settings, env=env, profile=profile, seed=seed))
     scripted = run is None and model is None and not (config.start_from or config.endpoint.url)
     return _wait(collect(config, Path(out).expanduser(), tasks, attempts, scripted=scripted))
 

@@ -1,5 +1,6 @@
 """What a method may learn from: training tasks, their reference actions, and demonstrations."""
 
+import sys
 from collections.abc import Collection, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -69,21 +70,30 @@ class TrainingData:
     async def _replay(self, path: Path, *, as_tokens: bool) -> list[Solution]:
         known = {task.id: task for task in self._env.tasks(self._env.splits.train)}
         records, solutions = list(read_records(path)), []
+        flawed: list[str] = []
         for where, record in records:
-            if record.task_id.strip() not in known:
+            if record.task_id not in known:
                 raise HarnessError(
                     f"{where}: {record.task_id!r} is not a training task of this environment. "
                     f"One is {next(iter(known))}."
                 )
         with progress(f"Replaying {path.name}", len(records)) as advance:
             for where, record in records:
-                task = known[record.task_id.strip()]
-                solutions.append(Solution(task, await self._check(where, task, record, as_tokens)))
+                moves, episode = await self._check(where, known[record.task_id], record, as_tokens)
+                solutions.append(Solution(episode.task, moves[: len(episode.turns)]))
+                flawed += [] if all(turn.acted for turn in episode.turns) else [where]
                 advance()
+        if flawed:
+            print(
+                f"{len(flawed)} of {len(records)} winning sequences hold actions that the "
+                f"environment did not carry out, and keep them. The first: {flawed[0]}.",
+                file=sys.stderr,
+            )
         return solutions
 
-    async def _check(self, where: str, task: Task, record: Record, as_tokens: bool) -> list[Move]:
-        """The moves up to the win."""
+    async def _check(
+        self, where: str, task: Task, record: Record, as_tokens: bool
+    ) -> tuple[list[Move], Episode]:
         agent, brief = self._agent, Brief(task)
         moves, recorded = self._read(record, brief)
         if as_tokens:
@@ -99,7 +109,7 @@ class TrainingData:
                 )
         if not episode.success:
             raise HarnessError(f"{where}: {self._failure(episode, len(moves), len(recorded))}.")
-        return moves[: len(turns)]
+        return moves, episode
 
     def _read(self, record: Record, brief: Brief) -> tuple[list[Move], list[str]]:
         """The moves up to the first unreadable reply, and the answer recorded for every reply."""

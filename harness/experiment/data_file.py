@@ -4,8 +4,9 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import ValidationError
+from pydantic import StringConstraints, ValidationError
 
 from harness.core.errors import HarnessError
 from harness.core.types import Episode
@@ -13,11 +14,11 @@ from harness.rollout.messages import Lenient, Message
 
 MAX_BYTES = 2**30
 _TITLE = re.compile(r'(?:[^\n{}\["]*\n)?')
-_BETWEEN = re.compile(r"[\s,\[\]\ufeff]*")
+_BETWEEN = re.compile(r"(?:[\s,\[\]\ufeff]|```\w*)*+")
 
 
 class Record(Lenient):
-    task_id: str
+    task_id: Annotated[str, StringConstraints(strip_whitespace=True)]
     actions: list[str] | None = None
     messages: list[Message] | None = None
 

@@ -30,6 +30,7 @@ async def open_player(
     request = config.endpoint.extra | {
         "model": config.model,
         "temperature": config.eval.temperature,
+        "top_p": 1,  # or a server may apply the model's own default
         config.endpoint.limit_field: config.agent.max_reply_tokens,
     }
     async with connect(config.endpoint, folder.replies) as endpoint:

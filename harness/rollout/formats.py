@@ -46,7 +46,9 @@ class PlainText:
 
     def write(self, call: Call, tools: Tools, remark: str = "") -> str:
         line = call.argument if call.tool == tools[0].name else f"{call.tool}({call.argument})"
-        return f"{remark}\nAction: {line}" if remark else line
+        # A second marked line would make the reply unreadable.
+        lines = [re.sub(r"(?i)^(\s*action):", r"\1 -", text) for text in remark.splitlines()]
+        return "\n".join([*lines, f"Action: {line}"]) if remark else line
 
 
 class ToolCalls:

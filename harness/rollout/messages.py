@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, field_validator, model_validator
 
@@ -44,10 +44,15 @@ class _ToolCall(Lenient):
 
 
 class Message(Lenient):
-    role: str
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: str = ""
     reasoning: str = Field("", validation_alias=AliasChoices("reasoning_content", "reasoning"))
     tool_calls: list[_ToolCall] = Field(default_factory=list)
+
+    @field_validator("role", mode="before")
+    @classmethod
+    def _tidy_role(cls, role: object) -> str:
+        return str(role).strip().lower()
 
     @field_validator("content", mode="before")
     @classmethod
@@ -58,7 +63,7 @@ class Message(Lenient):
 
     @property
     def is_reply(self) -> bool:
-        return self.role.strip().lower() == "assistant"
+        return self.role == "assistant"
 
     def text(self) -> str:
         """As a local model would have written it."""

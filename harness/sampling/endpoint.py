@@ -21,7 +21,12 @@ from harness.sampling.settings import EndpointSettings
 
 FIRST_WAIT, LONGEST_BACKOFF, LONGEST_WAIT = 0.5, 30, 900
 _PASSING = {408, 409, 425, 429, *range(500, 600)} - {501, 505}
-_OVERFLOW = re.compile(r"(?i)context[ _](length|size|window)")
+_MENDS = {
+    "max_completion_tokens": "try --set endpoint.limit_field=max_completion_tokens. ",
+    "top_p": "try --set 'endpoint.omit=[\"top_p\"]'. ",
+    "seed": "try --set 'endpoint.omit=[\"seed\"]'. ",
+}
+_OVERFLOW = re.compile(r"(?i)context[ _](length|size|window)|max.model.len|prompt is too long")
 
 
 class Endpoint:
@@ -36,13 +41,14 @@ class Endpoint:
         if not (self._key.isascii() and self._key.isprintable()):
             raise HarnessError(f"{settings.key_variable} holds characters that no key has.")
         self._not_before = 0.0
+        self._has_answered = False
 
     async def complete(self, request: Mapping[str, Any]) -> dict[str, Any] | None:
         """None if the request overflows the model's context. A fault is never a reply."""
         key = digest(request)
         if row := self._replies.execute("select body from replies where key = ?", [key]).fetchone():
             return dict(json.loads(row[0]))
-        body = await self._post(request)
+        body = await self._post({k: v for k, v in request.items() if k not in self._settings.omit})
         if body is not None:
             self._replies.execute("replace into replies values (?, ?)", [key, json.dumps(body)])
         return body
@@ -63,7 +69,11 @@ class Endpoint:
                     text = await response.text(errors="replace")
             except (aiohttp.ClientError, TimeoutError) as error:
                 fault = str(error) or f"no answer in {self._settings.timeout:g} s"
+                unreachable = isinstance(error, aiohttp.ClientConnectorError)
+                if unreachable and attempt >= 2 and not self._has_answered:  # a mistyped address
+                    raise self._failure(fault) from None
                 continue
+            self._has_answered = True
             if response.status == 200 and (body := _completion(text)):
                 return body
             if response.status in (400, 413, 422) and _OVERFLOW.search(text):
@@ -72,7 +82,8 @@ class Endpoint:
             if response.status in (401, 403):
                 raise self._failure(f"check the key in {self._settings.key_variable}. {fault}")
             if response.status != 200 and response.status not in _PASSING:
-                raise self._failure(fault)
+                mends = (mend for field, mend in _MENDS.items() if field in text)
+                raise self._failure(f"{next(mends, '')}{fault}")
             if (wait := _retry_after(response.headers.get("Retry-After", ""))) > LONGEST_WAIT:
                 raise self._failure(f"it asks for a wait of {wait:.0f} s. {fault}")
             # The limit is the server's, so every episode waits.

@@ -17,6 +17,9 @@ class EndpointSettings(Settings):
     limit_field: Literal["max_tokens", "max_completion_tokens"] = Field(
         "max_tokens", description="OpenAI's reasoning models need `max_completion_tokens`."
     )
+    omit: list[Literal["seed", "top_p"]] = Field(
+        default_factory=list, description="Fields that the server refuses."
+    )
     extra: dict[str, Any] = Field(default_factory=dict, description="Added to every request.")
 
     # These raise HarnessError, since a validation error would repeat the value.
@@ -46,7 +49,7 @@ class EndpointSettings(Settings):
     @field_validator("extra")
     @classmethod
     def _keep_the_protocol(cls, extra: dict[str, Any]) -> dict[str, Any]:
-        ours = {"model", "messages", "tools", "seed", "temperature", "n", "stream"}
+        ours = {"model", "messages", "tools", "seed", "temperature", "top_p", "n", "stream"}
         if clash := sorted(extra.keys() & {*ours, "max_tokens", "max_completion_tokens"}):
             raise ValueError(f"the harness sets {clash[0]} itself")
         return extra
