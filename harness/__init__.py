@@ -16,7 +16,16 @@ from harness.core.types import (
     Tool,
     Turn,
 )
-from harness.envs.base import FINISH, SUB_FINISH, Environment, Prompts, Session, Splits, StateModel
+from harness.envs.base import (
+    FINISH,
+    SUB_FINISH,
+    Environment,
+    Finding,
+    Prompts,
+    Session,
+    Splits,
+    StateModel,
+)
 from harness.experiment.api import collect, compare, evaluate, run
 from harness.experiment.method import SOLVER, Chain, Context, Method, Variant
 
@@ -32,6 +41,7 @@ __all__ = [
     "Effect",
     "Environment",
     "Episode",
+    "Finding",
     "Group",
     "HarnessError",
     "Method",

@@ -1,5 +1,6 @@
 """Arguments in, one library call, output out. Heavy imports wait until a command needs them."""
 
+import asyncio
 import json
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Annotated
 import typer
 
 from harness.core.errors import HarnessError
+from harness.envs.base import Environment, Finding
 from harness.experiment import api
 from harness.experiment.config import environment_from, resolve
 from harness.experiment.layers import parse_assignments
@@ -191,22 +193,77 @@ def play_command(
     """Play one task, with actions from standard input, one a line."""
     from harness.cli.play import play
 
-    play(environment_from(api.flags(parse_assignments(assignments), env=env)), task, as_json)
+    with _environment(env, assignments) as world:
+        play(world, task, as_json)
 
 
 @app.command("pretrain")
 def pretrain_command(
     out: Annotated[Path, typer.Option(help="A new folder for the model.")],
     env: Env = None,
-    steps: Annotated[int, typer.Option(min=1)] = 3200,
+    steps: Annotated[int | None, typer.Option(min=1, help="As for the environment's own.")] = None,
     seed: int = 0,
     assignments: Set = None,
 ) -> None:
     """Make a nano model from scripted play of an environment's training tasks."""
     from harness.experiment.pretrain import pretrain
 
-    pretrain(environment_from(api.flags(parse_assignments(assignments), env=env)), out, steps, seed)
+    with _environment(env, assignments) as world:
+        asyncio.run(pretrain(world, out, steps or world.nano.steps, seed))
     print(f"Model: {out}")
+
+
+@app.command("data")
+def data_command(
+    env: str,
+    nano: Annotated[bool, typer.Option(help="Also make its nano, if none is bundled.")] = True,
+    assignments: Set = None,
+) -> None:
+    """Fetch or build an environment ahead of time, and verify it."""
+    from harness.experiment.readiness import prepare
+
+    with _environment(env, assignments) as world:
+        sizes = asyncio.run(prepare(world, with_nano=nano))
+    print(f"{env} is ready: {', '.join(f'{size} {split}' for split, size in sizes.items())} tasks.")
+
+
+@app.command("doctor")
+def doctor_command() -> None:
+    """Say what is ready, and how to mend the rest."""
+    from harness.experiment.readiness import diagnose
+
+    for title, findings in diagnose().items():
+        print(title)
+        for finding in findings:
+            _show(finding, "not ready")
+
+
+@app.command("check")
+def check_command(
+    env: str,
+    tasks: Annotated[int, typer.Option(min=1, help="How many training tasks to play.")] = 6,
+    assignments: Set = None,
+) -> None:
+    """Run the conformance suite on an environment; exit 1 if it fails."""
+    from harness.envs.conformance import check
+
+    async def passes(world: Environment) -> bool:
+        return all([_show(finding, "FAILED") async for finding in check(world, tasks)])
+
+    with _environment(env, assignments) as world:
+        raise typer.Exit(int(not asyncio.run(passes(world))))
+
+
+def _environment(name: str | None, assignments: list[str] | None) -> Environment:
+    return environment_from(api.flags(parse_assignments(assignments), env=name))
+
+
+def _show(finding: Finding, failure: str) -> bool:
+    advice = f": {finding.advice}" if finding.advice and not finding.ok else ""
+    print(
+        f"  {'ok' if finding.ok else failure:{len(failure)}}  {finding.subject}{advice}", flush=True
+    )
+    return finding.ok
 
 
 def main() -> None:

@@ -32,8 +32,9 @@ async def _play(env: Environment, task: Task, as_json: bool) -> None:
 
 
 def _show(observation: Observation, as_json: bool) -> None:
-    text, success, done, _ = observation
+    text, success, done, _, score = observation
     if as_json:
-        print(json.dumps({"observation": text, "success": success, "done": done}), flush=True)
+        fields = {"observation": text, "success": success, "done": done}
+        print(json.dumps(fields if score is None else fields | {"score": score}), flush=True)
     else:
         print(f"{text}\n[success]" if success else text, flush=True)

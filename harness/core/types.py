@@ -16,6 +16,10 @@ class Task:
     kind: str
     measures: Mapping[str, float] = field(default_factory=dict, compare=False)
     """Complexity measures, copied into `scores.csv`."""
+    scenario: str = ""
+    """Tasks of one scenario are variations of each other, and are also scored together."""
+    apps: tuple[str, ...] = ()
+    """Those that its solution needs, where that is known."""
 
 
 class Effect(NamedTuple):
@@ -78,6 +82,8 @@ class Observation(NamedTuple):
     done: bool = False
     valid: bool = True
     """Whether the environment carried the action out."""
+    score: float | None = None
+    """The benchmark's own partial score so far, from 0 to 100."""
 
 
 class StopReason(StrEnum):
@@ -120,6 +126,8 @@ class Episode:
     logprobs: list[float] = field(default_factory=list)
     """The sampler's log-probability of each sampled token."""
     stop: StopReason = StopReason.TURN_LIMIT
+    score: float | None = None
+    """The last that the environment gave."""
     training_prompt: list[int] | None = None
     """The prompt to train under, where it is not the one sampled under."""
     log_ratio: float | None = None

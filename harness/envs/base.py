@@ -1,10 +1,10 @@
 """The environment interface."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 from harness.core.errors import HarnessError, unknown
 from harness.core.plugins import load_plugin
@@ -63,6 +63,24 @@ class Script(NamedTuple):
     calls: Sequence[Call]
 
 
+class NanoRecipe(NamedTuple):
+    """How `harness pretrain` makes the `nano` of a family of environments."""
+
+    name: str = "alfworld"
+    env: str = "alfworld_lite"
+    settings: Mapping[str, Any] = {"train_games": 60_000}
+    steps: int = 3200
+    words: str | None = None
+    """A pattern for what the tokenizer keeps apart. Unset: numbered names, as in ALFWorld."""
+
+
+class Finding(NamedTuple):
+    subject: str
+    ok: bool
+    advice: str = ""
+    """Shown if it is not."""
+
+
 class Session(ABC):
     """One episode's world. It is used once."""
 
@@ -112,10 +130,15 @@ class StateModel(ABC):
 class Environment(ABC):
     settings_type: ClassVar[type[Settings]] = Settings
     splits: ClassVar[Splits]
-    prompts: ClassVar[Prompts]
+    other_splits: ClassVar[tuple[str, ...]] = ()
+    """Further ones to evaluate on."""
+    prompts: Prompts
     action: ClassVar[Tool]
     max_turns: ClassVar[int]
     """The benchmark's turn limit."""
+    idle: ClassVar[str] = "wait"
+    """An action that does nothing but let time pass."""
+    nano: ClassVar[NanoRecipe] = NanoRecipe()
     states: StateModel | None = None
     max_sessions: int | None = None
     """How many sessions may be open at once, if that is limited."""
@@ -123,13 +146,35 @@ class Environment(ABC):
     def __init__(self, settings: Any = None) -> None:
         self.settings: Any = settings or self.settings_type()
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stop any workers."""
+        return
+
+    def prepare(self) -> None:
+        """Do now whatever would be fetched or built during a run."""
+        return
+
+    def diagnose(self) -> Iterator[Finding]:
+        """What is ready and what is not, without fetching or building anything."""
+        return iter(())
+
+    @classmethod
+    def all_splits(cls) -> tuple[str, ...]:
+        return (*cls.splits, *cls.other_splits)
+
     def tasks(self, split: str) -> Sequence[Task]:
-        if split not in self.splits:
-            raise unknown("split", split, self.splits)
+        if split not in self.all_splits():
+            raise unknown("split", split, self.all_splits())
         return self._tasks(split)
 
     def task(self, task_id: str) -> Task:
-        for split in reversed(self.splits):
+        for split in (*reversed(self.splits), *self.other_splits):
             for task in self.tasks(split):
                 if task.id == task_id:
                     return task

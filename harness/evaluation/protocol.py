@@ -17,6 +17,7 @@ class EvalSettings(Settings):
     curve_points: int = Field(
         5, ge=0, description="How often to score the validation split, with one sample a task."
     )
+    curve_tasks: int = Field(200, ge=1, description="The most validation tasks to score for that.")
 
 
 def subset(tasks: Sequence[Task], size: int | None) -> list[Task]:

@@ -98,7 +98,9 @@ def collect(
 
     config = _player(run, model, endpoint, flags(settings, env=env, profile=profile, seed=seed))
     scripted = run is None and model is None and not (config.start_from or config.endpoint.url)
-    return _wait(collect(config, Path(out).expanduser(), tasks, attempts, scripted=scripted))
+    with config.environment() as world:
+        folder = Path(out).expanduser()
+        return _wait(collect(config, world, folder, tasks, attempts, scripted=scripted))
 
 
 def compare(baseline: Location, candidate: Location) -> "Difference":

@@ -9,6 +9,7 @@ from harness.core.files import write_text
 from harness.core.run_folder import RunFolder
 from harness.core.seeds import derive_seed
 from harness.core.types import Brief, Call, Episode, Task
+from harness.envs.base import Environment
 from harness.evaluation.protocol import subset
 from harness.experiment.config import Config
 from harness.experiment.data_file import actions_line, demonstration_line
@@ -37,11 +38,11 @@ class Collection(NamedTuple):
 
 
 async def collect(
-    config: Config, out: Path, size: int | None, attempts: int, *, scripted: bool
+    config: Config, env: Environment, out: Path, size: int | None, attempts: int, *, scripted: bool
 ) -> Collection:
     if attempts < 1 or (size is not None and size < 1):
         raise HarnessError("Tasks and attempts must be at least 1.")
-    env, folder = config.environment(), RunFolder(out)
+    folder = RunFolder(out)
     tasks = subset(env.tasks(env.splits.train), size)
     manifest = await describe(config, env, tasks, has_model=not scripted)
     manifest["config"]["collect"] = {"scripted": scripted, "attempts": attempts}

@@ -141,8 +141,8 @@ def _finish(settings: Layer, flags: Layer, stages: Sequence[Stage], *ignored: st
     fields = {key: value for key, value in settings.items() if key in Config.model_fields}
     config = validate(Config, fields | {"env_settings": env_settings.model_dump(mode="json")})
     split = config.eval.split or env.splits.test
-    if split not in env.splits:
-        raise unknown("split", split, env.splits)
+    if split not in env.all_splits():
+        raise unknown("split", split, env.all_splits())
     return config.model_copy(update={"eval": config.eval.model_copy(update={"split": split})})
 
 

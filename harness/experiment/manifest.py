@@ -20,8 +20,9 @@ from harness.core.types import Task
 from harness.envs.base import Environment
 from harness.experiment.config import Config
 from harness.experiment.data_file import require_readable
+from harness.experiment.nano import ensure_nano, locate_model
 from harness.experiment.stages import method_label
-from harness.models.locate import model_folder, template_hash, weights_hash
+from harness.models.locate import NANO, template_hash, weights_hash
 
 _PACKAGES = ("agent-rl-harness", "torch", "transformers", "peft")
 _LOCK = ".lock"
@@ -50,7 +51,9 @@ async def describe(
             hashes[f"code.{short_name(name)}"] = code
     start = config.start()
     if has_model and not config.endpoint.url:
-        model = model_folder(config.model)
+        if config.model == NANO:
+            await ensure_nano(env.nano)
+        model = locate_model(config.model, env)
         hashes |= {"model": weights_hash(model), "chat_template": template_hash(model)}
     if start:
         hashes["adapter"] = weights_hash(start.adapter)

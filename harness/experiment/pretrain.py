@@ -1,6 +1,5 @@
 """Makes a `nano` model from an environment's scripted play."""
 
-import asyncio
 import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -31,12 +30,12 @@ OBSERVATION_WEIGHT = 0.25
 """Predicting observations teaches the copying of names sooner than the replies alone would."""
 
 
-def pretrain(env: Environment, out: Path, steps: int, seed: int) -> None:
+async def pretrain(env: Environment, out: Path, steps: int, seed: int) -> None:
     """Cross-entropy on scripts that are each seen once. Only training tasks are played."""
     if out.exists():
         raise HarnessError(f"{out} already exists.")
     with progress("Pretraining", steps) as advance:
-        asyncio.run(_pretrain(env, out, steps, seed, advance))
+        await _pretrain(env, out, steps, seed, advance)
 
 
 async def _pretrain(
@@ -51,7 +50,7 @@ async def _pretrain(
         for step in range(min(steps, TOKENIZER_STEPS))
         for episode in await _play(spelling, tasks, derive_seed(seed, step), 0)
     ]
-    tokenizer = train_tokenizer(texts)
+    tokenizer = train_tokenizer(texts, env.nano.words)
     agent = Agent(env, Chat(tokenizer), settings)
 
     torch.manual_seed(seed)

@@ -24,7 +24,13 @@ from harness.rollout.loop import AgentLoop, Policy
 
 async def run(config: Config, out: Path | None = None, within: Path | None = None) -> RunFolder:
     """Start or resume. Without `out`, the same command finds the same folder `within` one."""
-    env = config.environment()
+    with config.environment() as env:
+        return await _run(config, env, out, within)
+
+
+async def _run(
+    config: Config, env: Environment, out: Path | None, within: Path | None
+) -> RunFolder:
     tasks = subset(env.tasks(config.eval.split or env.splits.test), config.eval.tasks)
     if config.stages:  # missing games should show now, not after the base evaluation
         env.tasks(env.splits.train)

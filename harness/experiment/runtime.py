@@ -5,10 +5,11 @@ from functools import cached_property
 from harness.envs.base import Environment
 from harness.experiment.config import Config
 from harness.experiment.data import TrainingData
+from harness.experiment.nano import locate_model
 from harness.models.adapters import Adapters
 from harness.models.chat import Chat
 from harness.models.loading import load_backbone, load_tokenizer
-from harness.models.locate import NANO, model_folder
+from harness.models.locate import NANO
 from harness.rollout.agent import Agent
 from harness.rollout.loop import Policy
 from harness.sampling.embedded import EmbeddedSampler
@@ -18,7 +19,7 @@ from harness.training.learner import Learner
 class Runtime:
     def __init__(self, config: Config, env: Environment) -> None:
         self.config = config
-        model = model_folder(config.model)
+        model = locate_model(config.model, env)
         chat = Chat(load_tokenizer(model), config.agent.thinking)
         backbone = load_backbone(model, config.device, config.dtype)
         if config.model != NANO:  # so that adapters name their base, not its place in a cache

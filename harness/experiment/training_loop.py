@@ -156,7 +156,8 @@ class TrainingLoop:
 
     async def _validation(self) -> dict[str, float]:
         agent, settings = self._runtime.agent, self._config.eval
-        tasks = subset(agent.env.tasks(agent.env.splits.validation), settings.tasks)
+        size = min(settings.curve_tasks, settings.tasks or settings.curve_tasks)
+        tasks = subset(agent.env.tasks(agent.env.splits.validation), size)
         policy = self._runtime.policy(SOLVER, settings.temperature)
         episodes = await agent.run_all(*grid(tasks, 1, self._config.seed), policy)
         return {"validation/success": fmean(episode.success for episode in episodes)}

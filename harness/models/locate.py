@@ -6,13 +6,14 @@ from harness.core.errors import HarnessError
 from harness.core.seeds import digest, file_hash
 
 NANO = "nano"
+BUNDLED = Path(__file__).with_name("nano")
 _FILES = ["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model"]
 
 
 def model_folder(name: str) -> Path:
-    """`nano`, a local folder, or a model on the Hugging Face Hub."""
+    """ALFWorld's `nano`, a local folder, or a model on the Hugging Face Hub."""
     if name == NANO:
-        return Path(__file__).with_name("nano") / "alfworld"
+        return BUNDLED / "alfworld"
     folder = Path(name).expanduser()
     if not folder.is_dir():
         from huggingface_hub import snapshot_download

@@ -20,15 +20,15 @@ MAX_VOCABULARY = 2048
 MAX_CONTEXT = 4096
 
 
-def train_tokenizer(texts: Sequence[str]) -> Any:
+def train_tokenizer(texts: Sequence[str], words: str | None = None) -> Any:
     """Byte-level BPE that merges across words, so that a stock phrase costs one token.
 
-    Names and their numbers stay tokens of their own, which makes them easy to copy.
+    What `words` matches, or else names and their numbers, stay apart: that makes them easy to copy.
     """
     pieces = [p for text in texts for p in re.split("|".join(map(re.escape, CONTROL_TOKENS)), text)]
     names = {name for piece in set(pieces) for name in re.findall(r" ([a-z]+) \d", piece)}
     name = rf"(?:{'|'.join(sorted(names)) or ' '})\b"
-    boundaries = rf" {name}| \d+|\n\n|: (?!{name})|\w*finish\("
+    boundaries = words or rf" {name}| \d+|\n\n|: (?!{name})|\w*finish\("
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
         [

@@ -117,6 +117,7 @@ class AgentLoop:
             call = self.format.parse(reply.text, tools)
             observation = await self._respond(call, tools, session)
             text = observation.text
+            episode.score = episode.score if observation.score is None else observation.score
             if brief.reminder and turns_left <= REMINDER_TURNS:
                 text += f"\n{brief.reminder}"
             state = await session.state() if brief.hidden else None

@@ -56,6 +56,7 @@ class AlfWorld(Environment):
     prompts = PROMPTS
     action = ACT
     max_turns = 50
+    idle = "look"
     states = AlfWorldStates()
 
     def __init__(self, settings: AlfWorldSettings | None = None) -> None:

@@ -4,7 +4,7 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from harness.core.files import atomic
 from harness.core.types import Task
 from harness.envs.alfworld.environment import AlfWorld, AlfWorldSettings
 from harness.envs.alfworld.facts import GameError
-from harness.envs.base import Splits
+from harness.envs.base import Finding, Splits
 
 SPLITS = Splits("train", "valid_seen", "valid_unseen")
 GAME_FILE = "game.tw-pddl"
@@ -50,6 +50,12 @@ class OfficialAlfWorld(AlfWorld):
                 return task
         example = pinned_tasks(SPLITS.validation)[0].id
         raise HarnessError(f"There is no task {task_id!r}. An id looks like {example}.")
+
+    def diagnose(self) -> Iterator[Finding]:
+        tasks = [task for split in SPLITS for task in pinned_tasks(split)]
+        found = sum((self._root / task.id / GAME_FILE).is_file() for task in tasks)
+        mend = "point ALFWORLD_DATA at a full copy" if found else "harness data alfworld"
+        yield Finding(f"{found} of {len(tasks)} games in {self._root}", found == len(tasks), mend)
 
     def source(self, task: Task) -> Mapping[str, Any]:
         try:
