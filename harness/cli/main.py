@@ -208,7 +208,7 @@ def pretrain_command(
     """Make a nano model from scripted play of an environment's training tasks."""
     from harness.experiment.pretrain import pretrain
 
-    with _environment(env, assignments) as world:
+    with _environment(env, assignments, for_nano=True) as world:
         asyncio.run(pretrain(world, out, steps or world.nano.steps, seed))
     print(f"Model: {out}")
 
@@ -217,13 +217,17 @@ def pretrain_command(
 def data_command(
     env: str,
     nano: Annotated[bool, typer.Option(help="Also make its nano, if none is bundled.")] = True,
+    references: Annotated[
+        bool,
+        typer.Option("--references", help="Also find every training task's reference actions."),
+    ] = False,
     assignments: Set = None,
 ) -> None:
     """Fetch or build an environment ahead of time, and verify it."""
     from harness.experiment.readiness import prepare
 
     with _environment(env, assignments) as world:
-        sizes = asyncio.run(prepare(world, with_nano=nano))
+        sizes = asyncio.run(prepare(world, with_nano=nano, with_references=references))
     print(f"{env} is ready: {', '.join(f'{size} {split}' for split, size in sizes.items())} tasks.")
 
 
@@ -254,8 +258,10 @@ def check_command(
         raise typer.Exit(int(not asyncio.run(passes(world))))
 
 
-def _environment(name: str | None, assignments: list[str] | None) -> Environment:
-    return environment_from(api.flags(parse_assignments(assignments), env=name))
+def _environment(
+    name: str | None, assignments: list[str] | None, *, for_nano: bool = False
+) -> Environment:
+    return environment_from(api.flags(parse_assignments(assignments), env=name), for_nano=for_nano)
 
 
 def _show(finding: Finding, failure: str) -> bool:

@@ -152,6 +152,11 @@ class Environment(ABC):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    @property
+    def protocol(self) -> str:
+        """Whatever in its settings makes scores incomparable, as `key=value` words."""
+        return ""
+
     def close(self) -> None:
         """Stop any workers."""
         return
@@ -187,7 +192,7 @@ class Environment(ABC):
         return self.states
 
     def reference_actions(self, task: Task) -> tuple[str, ...]:
-        """Actions that win a training task."""
+        """Actions that win a training task; none if no way is known."""
         if task.split != self.splits.train:
             raise HarnessError(f"Only training tasks have reference actions, not {task.id}.")
         return self._reference_actions(task)

@@ -9,15 +9,16 @@ import subprocess
 import tempfile
 import threading
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
-from typing import Any
+from typing import Any, TypeVar
 
 from harness.core.errors import HarnessError
 
 TRIES = 3
+T = TypeVar("T")
 
 
 class WorkerFault(HarnessError):
@@ -107,6 +108,15 @@ class Pool:
         finally:
             lease.release()
 
+    async def run(self, function: Callable[..., T], *arguments: object) -> T:
+        """One that waits on a worker."""
+        # A lone worker answers in turn anyway, and waiting here keeps a run's batches repeatable.
+        return (
+            function(*arguments)
+            if self.size == 1
+            else await asyncio.to_thread(function, *arguments)
+        )
+
     def lease(self) -> "Lease":
         return Lease(self, next(self._keys))
 
@@ -144,10 +154,7 @@ class Lease:
         self._history: list[tuple[str, tuple[object, ...], Any]] = []
 
     async def call(self, method: str, *arguments: object) -> Any:
-        # A lone worker answers in turn anyway, and waiting here keeps a run's batches repeatable.
-        if self._pool.size == 1:
-            return self.call_now(method, *arguments)
-        return await asyncio.to_thread(self.call_now, method, *arguments)
+        return await self._pool.run(self.call_now, method, *arguments)
 
     def call_now(self, method: str, *arguments: object) -> Any:
         result = self.send(method, self._key, *arguments)

@@ -21,9 +21,13 @@ class EvalSettings(Settings):
 
 
 def subset(tasks: Sequence[Task], size: int | None) -> list[Task]:
-    """The same tasks for every method and seed, spread over the split."""
-    chosen = set(sorted(tasks, key=lambda task: digest(task.id))[:size])
-    return [task for task in tasks if task in chosen]
+    """The same tasks for every method and seed, spread over the split.
+
+    A scenario is never parted, since it would then be easier to pass whole.
+    """
+    chosen = set(sorted(tasks, key=lambda task: digest(task.scenario or task.id))[:size])
+    scenarios = {task.scenario for task in chosen} - {""}
+    return [task for task in tasks if task in chosen or task.scenario in scenarios]
 
 
 def grid(tasks: Sequence[Task], samples: int, seed: int) -> tuple[list[Brief], list[int]]:

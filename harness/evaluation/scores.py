@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,6 +33,10 @@ class Scores:
     kinds: list[str]
     success: NDArray[np.float64]
     """[seeds, tasks, samples]"""
+    score: NDArray[np.float64] | None
+    """The benchmark's partial score, in the same shape, where it has one."""
+    scenarios: list[str]
+    """Of each task; empty where tasks have none."""
     cut_short: int
     """Episodes that a limit on tokens ended."""
 
@@ -50,6 +55,9 @@ def write_scores(
             "turns": len(episode.turns),
             "sampled_tokens": len(episode.sampled) + episode.remote_tokens,
             "stop": episode.stop,
+            **({} if episode.score is None else {"score": episode.score}),
+            **({"scenario": episode.task.scenario} if episode.task.scenario else {}),
+            **({"apps": " ".join(episode.task.apps)} if episode.task.apps else {}),
             **episode.task.measures,
         }
         for index, episode in enumerate(episodes)
@@ -66,7 +74,9 @@ def read_scores(source: Path) -> Scores:
     path = RunFolder(source).scores if source.is_dir() else source
     shared: dict[str, str] = {}
     cells: dict[tuple[str, str, str], int] = {}
+    partial: dict[tuple[str, str, str], float] = {}
     kinds: dict[str, str] = {}
+    scenarios: dict[str, str] = {}
     cut_short = 0
     for line, row in _rows(path):
         for column in ("method", "env", "split", "protocol"):
@@ -83,6 +93,9 @@ def read_scores(source: Path) -> Scores:
             raise HarnessError(f"{path}, line {line}: success is {row['success']!r}, not 0 or 1.")
         cells[cell] = _SUCCESS[row["success"].lower()]
         kinds[row["task_id"]] = row.get("task_type", "")
+        scenarios[row["task_id"]] = row.get("scenario", "")
+        if row.get("score") and row.get("stop"):  # another tool's column may mean anything
+            partial[cell] = _number(row["score"], f"{path}, line {line}")
         cut_short += row.get("stop") in (StopReason.TOKEN_LIMIT, StopReason.CONTEXT_LIMIT)
     if not cells:
         raise HarnessError(f"{path} has no scores.")
@@ -92,13 +105,23 @@ def read_scores(source: Path) -> Scores:
         grid = [[[cells[seed, task, n] for n in samples] for task in tasks] for seed in seeds]
     except KeyError as error:
         raise HarnessError(f"{path} is incomplete: it lacks {_name(error.args[0])}.") from error
+    score = [[[partial.get((s, t, n), 0) for n in samples] for t in tasks] for s in seeds]
     return Scores(
         **shared,
         tasks=tasks,
         kinds=[kinds[t] for t in tasks],
         success=np.array(grid, dtype=float),
+        score=np.array(score, dtype=float) if partial else None,
+        scenarios=[scenarios[t] for t in tasks] if all(scenarios.values()) else [],
         cut_short=cut_short,
     )
+
+
+def _number(text: str, where: str) -> float:
+    with suppress(ValueError):
+        if -100 <= (number := float(text.replace(",", "."))) <= 100:
+            return number
+    raise HarnessError(f"{where}: score is {text!r}, not a number from -100 to 100.")
 
 
 def _name(cell: tuple[str, str, str]) -> str:

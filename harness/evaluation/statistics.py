@@ -1,5 +1,6 @@
 """Estimates from score grids, in percentage points."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -39,11 +40,23 @@ def success_rate(success: NDArray[np.float64]) -> Rate:
     return Rate(float(passes.mean()), float(passes.std(ddof=1)) if len(passes) > 1 else None)
 
 
-def rates_by_kind(scores: Scores) -> dict[str, Rate]:
-    kinds = np.array(scores.kinds)
-    return {
-        kind: success_rate(scores.success[:, kinds == kind]) for kind in sorted(set(scores.kinds))
-    }
+def scenario_rate(scores: Scores) -> Rate | None:
+    """The share of scenarios whose tasks all succeed within one pass: AppWorld's SGC."""
+    if not scores.scenarios:
+        return None
+    names = np.array(scores.scenarios)
+    whole = [scores.success[:, names == name].min(axis=1) for name in np.unique(names)]
+    return success_rate(np.stack(whole, axis=1))
+
+
+def score_shares(scores: Scores) -> NDArray[np.float64] | None:
+    """Partial scores from 0 to 1, to be averaged like successes. A negative score counts as 0."""
+    return None if scores.score is None else scores.score.clip(min=0) / 100
+
+
+def rates_by_kind(kinds: Sequence[str], shares: NDArray[np.float64]) -> dict[str, Rate]:
+    names = np.array(kinds)
+    return {kind: success_rate(shares[:, names == kind]) for kind in sorted(set(kinds))}
 
 
 def paired_difference(baseline: Scores, candidate: Scores) -> Difference:

@@ -117,12 +117,15 @@ def resolve_trained(trained: RunFolder, flags: Layer) -> Config:
     return _finish(merge(kept, flags), flags, [], short_name(stored.env))
 
 
-def environment_from(flags: Layer) -> Environment:
-    """For commands that need no model."""
+def environment_from(flags: Layer, *, for_nano: bool = False) -> Environment:
+    """For commands that need no model: as a run would have it, or as its `nano` was made on."""
     name = str(flags.get("env") or profile({})["env"])
     for key in sorted(flags.keys() - {"env", short_name(name)}):
         raise unknown("table of settings", key, [short_name(name)])
-    return make_environment(name, flags.get(short_name(name), {}))
+    defaults, recipe = profile({"env": name}), environment_type(name).nano
+    if for_nano:
+        defaults = {recipe.env: recipe.settings}
+    return make_environment(name, merge(defaults, flags).get(short_name(name), {}))
 
 
 def _finish(settings: Layer, flags: Layer, stages: Sequence[Stage], *ignored: str) -> Config:

@@ -9,13 +9,20 @@ from harness.core.plugins import installed
 from harness.envs.base import Environment, Finding
 from harness.experiment.config import make_environment
 from harness.experiment.nano import ensure_nano, nano_folder
+from harness.experiment.progress import progress
 
 
-async def prepare(env: Environment, *, with_nano: bool) -> dict[str, int]:
+async def prepare(env: Environment, *, with_nano: bool, with_references: bool) -> dict[str, int]:
     """Fetch or make what is missing, and open a task of each split. Gives the splits' sizes."""
     env.prepare()
     for split in env.all_splits():
         await (await env.open(env.tasks(split)[0])).close()
+    if with_references:
+        tasks, found = env.tasks(env.splits.train), 0
+        with progress("Reference actions", len(tasks)) as advance:
+            for task in tasks:
+                found += bool(env.reference_actions(task))
+                advance(f"{found} found")
     if with_nano:
         await ensure_nano(env.nano)
     return {split: len(env.tasks(split)) for split in env.all_splits()}

@@ -5,7 +5,14 @@ from pathlib import Path
 
 from harness.core.run_folder import RunFolder
 from harness.evaluation.scores import read_scores
-from harness.evaluation.statistics import Difference, Rate, paired_difference, success_rate
+from harness.evaluation.statistics import (
+    Difference,
+    Rate,
+    paired_difference,
+    scenario_rate,
+    score_shares,
+    success_rate,
+)
 from harness.experiment.method import SOLVER
 
 
@@ -42,6 +49,13 @@ def read_result(folder: RunFolder) -> Result:
         lines += [f"  change  {change}"]
     else:
         lines += [f"  {after}  {final.method}"]
+    both = [scores for scores in (base, final) if scores]
+    if final.score is not None:
+        means = (success_rate(shares) for s in both if (shares := score_shares(s)) is not None)
+        lines += [f"  score   {' to '.join(map(str, means))}  the benchmark's own, out of 100"]
+    if final.scenarios:
+        rates = " to ".join(str(scenario_rate(scores)) for scores in both)
+        lines += [f"  SGC     {rates}  whole scenarios; success is TGC"]
     if cost := folder.describe_cost():
         lines += [f"  cost    {cost}"]
     if final.cut_short:

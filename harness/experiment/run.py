@@ -93,8 +93,9 @@ class _Scorer:
         protocol = (
             f"tasks={len(tasks)}/{manifest['split_size']} turns={agent.max_turns} "
             f"reply={config.agent.max_reply_tokens} context={agent.settings.max_context} "
-            f"temperature={config.eval.temperature:g} prompts={manifest['hashes']['prompts'][:8]}"
-        )
+            f"temperature={config.eval.temperature:g} prompts={manifest['hashes']['prompts'][:8]} "
+            f"{agent.env.protocol}"
+        ).strip()
         labels = {
             "method": name,
             "env": short_name(config.env),

@@ -5,12 +5,21 @@ import json
 from collections import Counter
 from typing import Any
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from numpy.typing import NDArray
 
 from harness.core.files import write_text
 from harness.core.run_folder import RunFolder
-from harness.evaluation.scores import read_scores
-from harness.evaluation.statistics import paired_difference, rates_by_kind, success_rate
+from harness.evaluation.scores import Scores, read_scores
+from harness.evaluation.statistics import (
+    Rate,
+    paired_difference,
+    rates_by_kind,
+    scenario_rate,
+    score_shares,
+    success_rate,
+)
 from harness.reporting.curves import draw_curves
 
 PROPOSALS_PER_STEP = 4
@@ -20,6 +29,7 @@ def write_report(folder: RunFolder) -> None:
     manifest, metrics = folder.read_manifest(), folder.read_metrics()
     final = read_scores(folder.scores)
     base = read_scores(folder.base_scores) if folder.base_scores.exists() else None
+    both = [scores for scores in (base, final) if scores]
     curves = draw_curves(metrics)
     templates = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
@@ -29,17 +39,25 @@ def write_report(folder: RunFolder) -> None:
         configuration=json.dumps(manifest["config"], indent=2),
         final=final,
         kinds=dict(sorted(Counter(final.kinds).items())),
-        rows=[
-            (scores.method, success_rate(scores.success), rates_by_kind(scores))
-            for scores in (base, final)
-            if scores
+        rows=[_column(scores.method, scores, scores.success) for scores in both]
+        + [
+            _column(f"{scores.method}: score", scores, shares)
+            for scores in both
+            if (shares := score_shares(scores)) is not None
         ],
+        scenarios=[scenario_rate(scores) for scores in both if scores.scenarios],
         difference=paired_difference(base, final) if base else None,
         cost=folder.describe_cost(),
         curves=base64.b64encode(curves).decode() if curves else None,
-        proposals=_proposals(folder),
+        proposals=[] if manifest["confidential"] else _proposals(folder),
     )
     write_text(folder.report, page)
+
+
+def _column(
+    title: str, scores: Scores, shares: NDArray[np.float64]
+) -> tuple[str, Rate, dict[str, Rate]]:
+    return title, success_rate(shares), rates_by_kind(scores.kinds, shares)
 
 
 def _proposals(folder: RunFolder) -> list[dict[str, Any]]:

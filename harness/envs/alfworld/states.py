@@ -10,6 +10,7 @@ from harness.envs.alfworld.engine import Game, kind_of
 from harness.envs.alfworld.facts import Facts, Literal, Query
 from harness.envs.alfworld.kinds import KINDS
 from harness.envs.base import StateModel
+from harness.envs.effects import assignable, read_written_task
 
 HELD, ON, LIGHTING, OPEN = "held", "on", "lighting what is held", "open"
 _QUALITIES = {"isclean": "clean", "ishot": "hot", "iscool": "cool", "issliced": "sliced"}
@@ -50,7 +51,7 @@ class AlfWorldStates(StateModel):
             ]
             for subject, facts in checkpoint
         ]
-        return _assignable(candidates)
+        return assignable(candidates)
 
     def action_type(self, action: str) -> str:
         return action.strip().partition(" ")[0]
@@ -79,10 +80,7 @@ class AlfWorldStates(StateModel):
         return found
 
     def read_task(self, text: str) -> tuple[str, Checkpoint | None]:
-        description, *conditions = re.split(r"(?i)ends with:", text)
-        parts = conditions[0].lower().strip(" .").split(";") if len(conditions) == 1 else [""]
-        effects = [effect for part in parts if (effect := _read_effect(part))]
-        return description.strip(), tuple(sorted(effects)) if len(effects) == len(parts) else None
+        return read_written_task(text, _spell)
 
     def _relevant(self, start: Snapshot, end: Snapshot, description: str) -> dict[str, set[str]]:
         """What each changed entity must be like. Doors count only in a task about opening them."""
@@ -127,27 +125,10 @@ def _describe(entity: str, facts: Facts) -> set[str]:
     return found
 
 
-def _assignable(candidates: Sequence[Sequence[str]]) -> bool:
-    """Whether each effect can be given an entity of its own (bipartite matching)."""
-    owner: dict[str, int] = {}
-
-    def assign(effect: int, tried: set[str]) -> bool:
-        for entity in candidates[effect]:
-            if entity not in tried:
-                tried.add(entity)
-                if entity not in owner or assign(owner[entity], tried):
-                    owner[entity] = effect
-                    return True
-        return False
-
-    return all(assign(effect, set()) for effect in range(len(candidates)))
-
-
-def _read_effect(text: str) -> Effect | None:
-    """From "Soap bar (clean, on the shelf)", as `change` would have spelled it."""
-    name, _, listed = text.strip().removesuffix(")").partition("(")
+def _spell(name: str, written: list[str]) -> Effect | None:
+    """A soap bar that is "on the shelf", as `change` would have it."""
     subjects, facts = _mentions(name), set()
-    for fact in map(str.strip, listed.split(",")):
+    for fact in written:
         places = _mentions(fact) if fact.startswith(("in ", "on ")) else frozenset()
         if len(places) != 1 and fact not in (HELD, ON, LIGHTING, OPEN, *_QUALITIES.values()):
             return None

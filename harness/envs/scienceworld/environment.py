@@ -1,0 +1,156 @@
+"""`scienceworld`: the official tasks, played by workers that each hold many episodes."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache, partial
+from random import Random
+from typing import Any, Literal
+
+from pydantic import Field
+
+from harness.core.errors import HarnessError, unknown
+from harness.core.files import cache_folder, write_text
+from harness.core.seeds import digest
+from harness.core.settings import Settings
+from harness.core.types import Observation, Task
+from harness.envs.base import Environment, Finding, NanoRecipe, Script, Session
+from harness.envs.scienceworld import package
+from harness.envs.scienceworld.gold import shortest_win
+from harness.envs.scienceworld.playthrough import Memory, Playthrough
+from harness.envs.scienceworld.prompts import ACT, PROMPTS, manual
+from harness.envs.scienceworld.scripts import Survey, write_script
+from harness.envs.scienceworld.states import ScienceWorldStates, Snapshot, Thing
+from harness.envs.scienceworld.tasks import ETO, SPLITS, VARIATIONS, list_tasks, variations
+from harness.envs.workers import Pool, Recipe
+
+Simplification = Literal[
+    "easy", "teleportAction", "openDoors", "selfWateringFlowerPots", "openContainers"
+]
+
+
+class ScienceWorldSettings(Settings):
+    simplifications: list[Simplification] = Field(["easy"], description="The jar's own.")
+    train_on: Literal["all", "eto"] = Field("all", description="All 30 tasks, or ETO's 24.")
+    train_variations: int | None = Field(
+        None, ge=1, description="The most of each task to train on."
+    )
+    workers: int = Field(1, ge=1, le=256, description="JVMs. With one, a run repeats exactly.")
+
+
+class ScienceWorldSession(Session):
+    def __init__(self, pool: Pool, play: Playthrough, hidden: bool) -> None:
+        self._pool = pool
+        self._play = play
+        self._latest = first = play.first
+        self.opening = first["text"] if hidden else f"{first['text']}\n\n{first['task']}"
+        self.manual = manual(first["commands"])
+
+    async def step(self, action: str) -> Observation:
+        self._latest = reply = await self._pool.run(self._play.step, action)
+        if (score := reply.get("score")) is None:
+            return Observation(reply["text"], done=reply["done"], valid=reply["valid"])
+        # A negative score is a failure for good: `reset task` must not get to clear it.
+        return Observation(reply["text"], score == 100, not 0 <= score < 100, reply["valid"], score)
+
+    async def state(self) -> Snapshot:
+        changes = self._latest.get("changes", ())
+        return Snapshot([Thing(*row) for row in changes], self._latest.get("handled", ()))
+
+    async def close(self) -> None:
+        await self._pool.run(self._play.close)
+
+
+class ScienceWorld(Environment):
+    """The official ScienceWorld tasks (extra `scienceworld`)."""
+
+    settings_type = ScienceWorldSettings
+    settings: ScienceWorldSettings
+    splits = SPLITS
+    other_splits = (ETO,)
+    prompts = PROMPTS
+    action = ACT
+    max_turns = 100
+    idle = "wait"
+    states = ScienceWorldStates()
+    nano = NanoRecipe(
+        "scienceworld",
+        "scienceworld",
+        {"train_on": "eto", "train_variations": 40},
+        steps=1600,
+        words=r" ?[A-Za-z]+| ?\d+|\n\n|\w*finish\(",
+    )
+
+    def __init__(self, settings: ScienceWorldSettings | None = None) -> None:
+        super().__init__(settings)
+        self._simplifications = ",".join(sorted(set(self.settings.simplifications)))
+        self._memory = Memory()
+        self._survey = lru_cache(maxsize=1024)(self._ask_survey)
+
+    @cached_property
+    def pool(self) -> Pool:
+        package.folder()
+        command = [sys.executable, "-P", "-m", "harness.envs.scienceworld.engine"]
+        # Options from outside could change the JVM's hashing, and with it every observation.
+        variables = {k: v for k, v in os.environ.items() if not ("JAVA" in k and "OPTIONS" in k)}
+        recipe = Recipe(
+            "ScienceWorld", command, deadline=300, lifetime=20_000, environment=variables
+        )
+        return Pool(recipe, self.settings.workers)
+
+    @property
+    def protocol(self) -> str:
+        engine = f"jar={package.PINNED['scienceworld']} hash=constant"
+        return f"simplifications={self._simplifications or 'none'} {engine}"
+
+    def task(self, task_id: str) -> Task:
+        name, _, number = task_id.partition("/")
+        if name not in VARIATIONS:
+            raise unknown("task", name, VARIATIONS)
+        for split in SPLITS:
+            if number.isdecimal() and len(number) < 9 and int(number) in variations(name, split):
+                return Task(f"{name}/{int(number)}", split, name)
+        raise HarnessError(f"The ids of {name} run from {name}/0 to {name}/{VARIATIONS[name] - 1}.")
+
+    async def open(self, task: Task, *, hidden: bool = False) -> Session:
+        return ScienceWorldSession(
+            self.pool, await self.pool.run(self._start, task, hidden), hidden
+        )
+
+    def close(self) -> None:
+        if "pool" in vars(self):
+            self.pool.close()
+
+    def diagnose(self) -> Iterator[Finding]:
+        yield Finding("the jar, a JVM and JPype", not package.missing(), package.INSTALL)
+
+    def script(self, task: Task, rng: Random, progress: float) -> Script:
+        reference, survey = partial(self.reference_actions, task), partial(self._survey, task)
+        return write_script(task, reference, survey, rng)
+
+    def _tasks(self, split: str) -> Sequence[Task]:
+        if split == SPLITS.train:
+            return list_tasks(
+                split, self.settings.train_on == "eto", self.settings.train_variations
+            )
+        return list_tasks(split)
+
+    def _reference_actions(self, task: Task) -> tuple[str, ...]:
+        engine = digest([package.PINNED, self.protocol])[:12]
+        cached = cache_folder() / "scienceworld" / f"gold-{engine}" / f"{task.id}.json"
+        if not cached.exists():
+            path = shortest_win(self._ask("gold_path", task), partial(self._start, task, False))
+            write_text(cached, json.dumps(path))
+        return tuple(json.loads(cached.read_bytes()))
+
+    def _start(self, task: Task, hidden: bool) -> Playthrough:
+        return Playthrough(self.pool, self._memory, task, self._simplifications, hidden)
+
+    def _ask_survey(self, task: Task) -> Survey:
+        return list(self._ask("survey", task))
+
+    def _ask(self, method: str, task: Task) -> Any:
+        return self.pool.call(
+            method, task.kind, int(task.id.partition("/")[2]), self._simplifications
+        )

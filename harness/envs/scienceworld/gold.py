@@ -1,0 +1,36 @@
+"""Reference actions from the jar's gold paths, which take seconds to make and run on past a win."""
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from itertools import groupby
+
+from harness.envs.scienceworld.playthrough import Playthrough
+
+_WALKING = re.compile(r"(open door to|go to) ")
+
+
+def shortest_win(gold: Sequence[str], start: Callable[[], Playthrough]) -> list[str]:
+    """With each walk as one teleport, if that still wins. Empty if the path does not win."""
+    for path in (_teleporting(gold), gold):
+        with closing(start()) as play:
+            kept = []
+            for command in path:
+                reply = play.step(command)
+                kept += [command] if reply["valid"] else []
+                if reply["score"] == 100:
+                    return kept
+                if reply["score"] < 0:
+                    break
+    return []
+
+
+def _teleporting(gold: Sequence[str]) -> list[str]:
+    path: list[str] = []
+    for is_walk, commands in groupby(gold, key=lambda command: bool(_WALKING.match(command))):
+        if is_walk:
+            ends = [command[6:] for command in commands if command.startswith("go to ")][-1:]
+            path += [f"teleport to {end}" for end in ends]
+        else:
+            path += commands
+    return path
