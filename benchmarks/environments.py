@@ -1,53 +1,27 @@
-"""Times whole ALFWorld episodes on our engine and on the official one, alternating.
+"""Times an environment beside its official engine, alternating in one run.
 
-Both load the game from its file, reset, and play the same random actions, giving the observation,
-the admissible commands and `won` at every step. Needs the `alfworld` extra.
+Each `*_engine.py` beside this file says what is timed. All need the environment's extra.
 """
 
 import argparse
 import asyncio
 import json
-import time
-from random import Random
-
-from harness.experiment.config import make_environment
-
-
-async def play(env, task, turns):
-    """The seconds taken, and everything that was seen."""
-    env.game.cache_clear()
-    rng, started = Random(task.id), time.perf_counter()
-    session = await env.open(task)
-    seen = [session.opening]
-    for _ in range(turns):
-        commands = session.admissible
-        seen += [commands, await session.step(rng.choice(commands))]
-    await session.close()
-    return time.perf_counter() - started, seen
-
-
-async def measure(name, games, turns):
-    engines = {engine: make_environment(name, {"engine": engine}) for engine in ("own", "official")}
-    own = engines["own"]
-    warm_up, *tasks = Random(0).sample(own.tasks(own.splits.validation), games + 1)
-    for env in engines.values():
-        await play(env, warm_up, 1)
-    totals = dict.fromkeys(engines, 0.0)
-    for task in tasks:
-        results = {engine: await play(env, task, turns) for engine, env in engines.items()}
-        if results["own"][1] != results["official"][1]:
-            raise SystemExit(f"The engines disagree on {task.id}.")
-        totals = {engine: totals[engine] + results[engine][0] for engine in engines}
-    times = {f"{engine}_ms": round(1000 * total / games, 2) for engine, total in totals.items()}
-    ratio = round(totals["official"] / totals["own"])
-    return {"env": name, "games": games, "turns": turns, **times, "ratio": ratio}
-
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--env", default="alfworld", choices=["alfworld", "alfworld_lite"])
-    parser.add_argument("--games", type=int, default=12)
-    parser.add_argument("--turns", type=int, nargs="+", default=[10, 50])
+    names = ["alfworld", "alfworld_lite", "scienceworld", "appworld_lite"]
+    parser.add_argument("--env", default="alfworld", choices=names)
+    parser.add_argument("--games", type=int, default=12, help="of ALFWorld")
+    parser.add_argument("--turns", type=int, nargs="+")
     options = parser.parse_args()
-    for turns in options.turns:
-        print(json.dumps(asyncio.run(measure(options.env, options.games, turns))), flush=True)
+    if options.env == "scienceworld":
+        import scienceworld_engine
+
+        results = (scienceworld_engine.measure(turns) for turns in options.turns or [20])
+    else:
+        import alfworld_engine
+
+        turns = options.turns or [10, 50]
+        results = (alfworld_engine.measure(options.env, options.games, n) for n in turns)
+    for result in results:
+        print(json.dumps(asyncio.run(result)), flush=True)

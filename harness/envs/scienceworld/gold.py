@@ -3,10 +3,11 @@
 import re
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from harness.envs.scienceworld.playthrough import Playthrough
 
+_LOOK = "look around"
 _WALKING = re.compile(r"(open door to|go to) ")
 
 
@@ -15,7 +16,7 @@ def shortest_win(gold: Sequence[str], start: Callable[[], Playthrough]) -> list[
     for path in (_teleporting(gold), gold):
         with closing(start()) as play:
             kept = []
-            for command in path:
+            for command in _looking(path):
                 reply = play.step(command)
                 kept += [command] if reply["valid"] else []
                 if reply["score"] == 100:
@@ -33,4 +34,13 @@ def _teleporting(gold: Sequence[str]) -> list[str]:
             path += [f"teleport to {end}" for end in ends]
         else:
             path += commands
+    return path
+
+
+def _looking(gold: Sequence[str]) -> list[str]:
+    """Gold paths act on things that they never looked at. Looking takes no time."""
+    path = []
+    for command, following in pairwise([*gold, _LOOK]):
+        arrives = command.startswith(("teleport", "go to")) and not _WALKING.match(following)
+        path += [command, _LOOK] if arrives and following != _LOOK else [command]
     return path
