@@ -229,3 +229,22 @@ def test_most_scripted_errands_are_accepted_and_their_solutions_win(player, worl
     accepted = [proposal for proposal in proposals if not proposal.rejection]
     assert len(accepted) > 20
     assert all(solve(player, p, "; ".join(p.solution))[0] for p in accepted)
+
+
+@pytest.mark.parametrize("seeds", [range(10), pytest.param(range(10, 150), marks=pytest.mark.slow)])
+def test_no_play_in_a_hidden_scene_faults_a_worker(player, world, seeds):
+    nesting = "teleport to kitchen; move counter to drawer; move table to glass cup; look around"
+    faults = world.pool.faults
+    assert len(play(player, "boil/0", nesting, hidden=True, max_turns=4).turns) == 4
+    verbs = ["move {} to {}", "pour {} in {}", "dunk {} in {}", "use {} on {}", "connect {} to {}"]
+    verbs += [f"{verb} {{}}" for verb in ("pick up", "mix", "eat", "activate", "open", "focus on")]
+    for seed in seeds:
+        rng = Random(seed)
+        task = rng.choice(world.tasks("train"))
+        room = rng.choice(["kitchen", "workshop", "greenhouse", "outside", "art studio"])
+        names = [name for place, name, _ in world._survey(task) if place == room]
+        names += ["agent", "inventory", room, "door"]
+        commands = [rng.choice([*verbs, "0"]).format(*rng.choices(names, k=2)) for _ in range(50)]
+        text = "; ".join([f"teleport to {room}", *commands, "finish: x"])
+        assert propose(player, text, task.id).episode.turns
+    assert world.pool.faults == faults

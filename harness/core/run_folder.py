@@ -56,7 +56,7 @@ class RunFolder:
         if "cost/tokens" not in last:
             return None
         parts = {
-            "steps": last["step"],
+            "steps" if last["step"] > 1 else "step": last["step"],
             "episodes": last["cost/episodes"],
             "sampled tokens": last["cost/sampled_tokens"],
             "demonstration tokens": last["cost/demonstration_tokens"],

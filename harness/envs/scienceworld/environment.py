@@ -20,7 +20,7 @@ from harness.envs.scienceworld import package
 from harness.envs.scienceworld.gold import shortest_win
 from harness.envs.scienceworld.playthrough import Memory, Playthrough
 from harness.envs.scienceworld.prompts import ACT, PROMPTS, manual
-from harness.envs.scienceworld.scripts import Survey, write_script
+from harness.envs.scienceworld.scripts import WORDS, Survey, write_script
 from harness.envs.scienceworld.states import ScienceWorldStates, Snapshot, Thing
 from harness.envs.scienceworld.tasks import ETO, SPLITS, VARIATIONS, list_tasks, variations
 from harness.envs.workers import Pool, Recipe
@@ -78,8 +78,8 @@ class ScienceWorld(Environment):
         "scienceworld",
         "scienceworld",
         {"train_on": "eto", "train_variations": 40},
-        steps=1600,
-        words=r" ?[A-Za-z]+| ?\d+|\n\n|\w*finish\(",
+        steps=1400,
+        words=WORDS,
     )
 
     def __init__(self, settings: ScienceWorldSettings | None = None) -> None:

@@ -10,8 +10,18 @@ from harness.envs.base import FINISH, SUB_FINISH, Script
 from harness.envs.scienceworld.prompts import ACT, PROMPTS
 
 PROPOSER_TURNS = 30
+TYPICAL_TURNS = 12
+"""A longer gold path is played that much more rarely, or it would take most of the training."""
 ERRANDS_PER_SCENE = 6
 """The engine takes longer to play an errand than the model to learn from it, so they recur."""
+
+_STOCK_WORDS = (
+    "a|an|the|is|are|in|on|of|to|it|you|your|see|also|this|that|which|called|containing|nothing|"
+    "substance|agent|air|door|open|closed|turned|off|location|here|currently|reading|temperature|"
+    "degrees|celsius|task|move|teleport|look|around|focus|pick|up|from|then|first|and|for|if"
+)
+WORDS = rf"\w*finish\(| ?\b(?!(?i:{_STOCK_WORDS})\b)[A-Za-z]+| ?\d+|\n\n"
+"""For the tokenizer: every word stands alone but those of stock phrases, which may merge."""
 
 Survey = Sequence[tuple[str, str, Sequence[str]]]
 
@@ -26,15 +36,16 @@ class Errand(NamedTuple):
 def write_script(
     task: Task, reference: Callable[[], Sequence[str]], survey: Callable[[], Survey], rng: Random
 ) -> Script:
-    roles = {"solve": 35, "plan": 10, "propose": 26, "errand": 26, "one_shot": 3}
+    roles = {"solve": 48, "plan": 12, "propose": 17, "errand": 20, "one_shot": 3}
     (role,) = rng.choices(list(roles), list(roles.values()))
-    if role in ("solve", "plan") and (actions := reference()):
+    actions = reference() if role in ("solve", "plan") else ()
+    if actions and rng.random() < TYPICAL_TURNS / len(actions):
         plan = actions[: rng.randint(1, len(actions))] if role == "plan" else ()
         return Script(Brief(task, plan=tuple(plan)), _acts(actions))
 
     errand = _imagine(survey(), Random(f"{task.id}/{rng.randrange(ERRANDS_PER_SCENE)}"))
     commands = [command for part, _ in errand.parts for command in part]
-    if role == "errand":
+    if role in ("solve", "plan", "errand"):
         plan = commands[: rng.randint(1, len(commands))] if rng.random() < 0.2 else []
         brief = Brief(task, hidden=True, goal=errand.description, plan=tuple(plan))
         return Script(brief, _acts(commands))

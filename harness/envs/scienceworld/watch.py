@@ -53,10 +53,14 @@ class Watch:
             self._things[number] = (thing, self._facts(thing) if existed else set())
 
     def _follow_contents(self, container: Any, *, existed: bool) -> None:
-        for thing in each(container.getContainedObjects(False)):
-            if not _is_scenery(thing) and type(thing).__name__.rpartition(".")[2] not in _RESTLESS:
-                self._follow(thing, existed=existed)
-                self._follow_contents(thing, existed=existed)
+        waiting = [container]
+        while waiting:
+            for thing in each(waiting.pop().getContainedObjects(False)):
+                restless = type(thing).__name__.rpartition(".")[2] in _RESTLESS
+                # The jar lets a thing be put into its own contents, which closes a loop.
+                if not (restless or _is_scenery(thing) or thing.uuid() == container.uuid()):
+                    self._follow(thing, existed=existed)
+                    waiting.append(thing)
 
     def _facts(self, thing: Any) -> set[str]:
         facts = set()
