@@ -8,6 +8,7 @@ import torch
 from peft import LoraConfig, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
+from transformers.pytorch_utils import Conv1D
 
 from harness.core.errors import HarnessError
 from harness.core.seeds import derive_seed
@@ -24,6 +25,14 @@ class Adapters:
         self.start: str | None = None
         """The frozen adapter that the others start as, if that is not the base."""
         self._rank, self._alpha, self._seed = rank, alpha, seed
+        # Not PEFT's "all-linear": that takes in experts and routers too, by rounding the adapter
+        # into their weights on every pass.
+        self._targets = [
+            path
+            for path, module in backbone.model.named_modules()
+            if isinstance(module, torch.nn.Linear | Conv1D)
+            and module is not backbone.model.get_output_embeddings()
+        ]
         self._peft: Any = None
         self._active: str | None = None
         self._versions: dict[str, int] = {}
@@ -92,11 +101,10 @@ class Adapters:
         self.changed(name)
 
     def _create(self, name: str) -> None:
-        first = next(iter(self._peft.peft_config.values())) if self._peft else None
         config = LoraConfig(
             r=self._rank,
             lora_alpha=self._alpha,
-            target_modules=first.target_modules if first else "all-linear",
+            target_modules=self._targets,
             task_type="CAUSAL_LM",
         )
         with torch.random.fork_rng(devices=[]):
