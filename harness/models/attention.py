@@ -6,6 +6,7 @@ shared prefix stands once, needs only its attention replaced. transformers has a
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,6 +15,8 @@ from torch import Tensor
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface
+
+from harness.models.fused_attention import FusedAttention, fusable
 
 IMPLEMENTATION = "harness_flat"
 
@@ -45,7 +48,8 @@ def _flat_attention(
     return layout.attend(q, k, v, scaling, sliding_window).unsqueeze(0), None
 
 
-AttentionInterface.register(IMPLEMENTATION, _flat_attention)
+# A compiled layer stops at its attention, so that one compilation suits every layout.
+AttentionInterface.register(IMPLEMENTATION, torch.compiler.disable(_flat_attention))
 
 
 def visible(queries: Tensor, keys: int, window: int | None) -> Tensor:
@@ -92,6 +96,8 @@ class Tree:
     def attend(
         self, q: Tensor, k: Tensor, v: Tensor, scale: float | None, window: int | None
     ) -> Tensor:
+        if fusable(q, v):
+            return self._fused.attend(q, k, v, scale, window)
         dtype = v.dtype
         # On a CPU, float32 attention is the faster: the bfloat16 kernel is built anew per length.
         q, k, v = (t.to(torch.float32 if t.device.type == "cpu" else dtype) for t in (q, k, v))
@@ -100,11 +106,15 @@ class Tree:
         keys, values = (t.index_select(0, every_path).split(lengths) for t in (k, v))
         parts = zip(q.split(self.owned), keys, values, strict=True)
         with torch.autocast("cpu", enabled=False):
-            attended = [_attend_suffix(*part, scale, window) for part in parts if len(part[0])]
+            attended = [attend_suffix(*part, scale, window) for part in parts if len(part[0])]
         return torch.cat(attended).to(dtype)
 
+    @cached_property
+    def _fused(self) -> FusedAttention:
+        return FusedAttention(self.paths, self.owned)
 
-def _attend_suffix(
+
+def attend_suffix(
     q: Tensor, k: Tensor, v: Tensor, scale: float | None, window: int | None
 ) -> Tensor:
     """Causal attention whose queries are the last of its keys."""
@@ -117,6 +127,9 @@ def _attend_suffix(
         q = pad(q, (0, 0, 0, 0, keys - queries, 0))
     else:
         mask = causal_lower_right(queries, keys)
+    if q.is_cuda and (not fusable(q, v) or (window and keys > window)):
+        # Beside flash attention, the one kernel that does not store every score wants equal heads.
+        k, v = (tensor.repeat_interleave(q.shape[1] // k.shape[1], dim=1) for tensor in (k, v))
     q, k, v = (tensor.transpose(0, 1).unsqueeze(0) for tensor in (q, k, v))
     out = scaled_dot_product_attention(
         q, k, v, attn_mask=mask, is_causal=mask is None, scale=scale, enable_gqa=True

@@ -9,8 +9,10 @@ from torch.utils.checkpoint import checkpoint
 
 from harness.core.errors import HarnessError
 from harness.models.attention import IMPLEMENTATION, Layout, Tree
+from harness.models.layers import Layers
 
 LOGITS_PER_CHUNK = 2**25
+LOGITS_PER_CUDA_CHUNK = 2**28
 _PROBE = [[5, 6, 7, 8, 9, 10], [5, 6, 11, 12, 13], [14, 15, 16]]
 
 
@@ -26,6 +28,10 @@ class Backbone:
         self._scale = (getattr(config, "logit_scale", None) or 1) / getattr(
             config, "logits_scaling", 1
         )
+        self._layers = Layers(model)
+        if self.device.type == "cuda":
+            # cuDNN builds a plan for each new length, so it is used only where it is asked for.
+            torch.backends.cuda.enable_cudnn_sdp(False)
         self.flat = False
         """Whether many sequences can share one row; not so with recurrent layers, for example."""
         with torch.no_grad():
@@ -48,10 +54,12 @@ class Backbone:
         if not self.flat:
             outputs = (self.decoder(self._row(tokens), use_cache=False) for tokens in sequences)
             pairs = zip(outputs, wanted, strict=True)
-            return torch.cat([output.last_hidden_state[0, list(at)] for output, at in pairs])
+            with self._layers.managed(sum(map(len, sequences)), fuse=False):
+                return torch.cat([output.last_hidden_state[0, list(at)] for output, at in pairs])
         tree = Tree.of(sequences, self.device)
         rows = torch.cat([path[list(at)] for path, at in zip(tree.paths, wanted, strict=True)])
-        return self.run_flat(tree.tokens, tree.positions, tree).index_select(0, rows)
+        with self._layers.managed(len(tree.tokens), fuse=True):
+            return self.run_flat(tree.tokens, tree.positions, tree).index_select(0, rows)
 
     def logits(self, hidden: Tensor) -> Tensor:
         logits: Tensor = self._head(hidden).float()
@@ -61,11 +69,13 @@ class Backbone:
 
     def logprobs(self, hidden: Tensor, targets: Tensor) -> Tensor:
         """In chunks that are recomputed in the backward pass, so logits never pile up."""
-        rows = max(1, LOGITS_PER_CHUNK // self._head.weight.shape[0])
-        if len(hidden) <= rows:
-            return self._logprobs(hidden, targets)
-        chunks = zip(hidden.split(rows), targets.split(rows), strict=True)
-        return torch.cat([checkpoint(self._logprobs, *c, use_reentrant=False) for c in chunks])
+        logits = LOGITS_PER_CUDA_CHUNK if hidden.is_cuda else LOGITS_PER_CHUNK
+        rows = max(1, logits // self._head.weight.shape[0])
+        compute = self._layers.fused(self._logprobs, len(hidden))
+        chunks = list(zip(hidden.split(rows), targets.split(rows), strict=True))
+        if len(chunks) == 1:
+            return compute(*chunks[0])
+        return torch.cat([checkpoint(compute, *c, use_reentrant=False) for c in chunks])
 
     def _logprobs(self, hidden: Tensor, targets: Tensor) -> Tensor:
         return -torch.nn.functional.cross_entropy(self.logits(hidden), targets, reduction="none")

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import Cache
 
-from harness.models.attention import visible
+from harness.models.attention import attend_suffix, visible
 from harness.models.backbone import Backbone
 
 
@@ -92,12 +92,16 @@ class _Step:
         masks = self._masks[window]
         out = q.new_empty(*q.shape[:2], v.shape[-1])
         heads_first, out_heads_first = q.transpose(0, 1)[None], out.transpose(0, 1)[None]
-        for (slot, rows, length), mask in zip(self._alone, masks, strict=False):
+        for index, (slot, rows, length) in enumerate(self._alone):
+            if q.is_cuda:  # where a mask would make the kernel store every score
+                k, v = (store[slot, :, :length].transpose(0, 1) for store in (keys, values))
+                out[rows] = attend_suffix(q[rows], k, v, scale, window)
+                continue
             out_heads_first[:, :, rows] = scaled_dot_product_attention(
                 heads_first[:, :, rows],
                 keys[slot : slot + 1, :, :length],
                 values[slot : slot + 1, :, :length],
-                attn_mask=mask,
+                attn_mask=masks[index],
                 scale=scale,
                 enable_gqa=True,
             )
@@ -132,7 +136,8 @@ class _Step:
 
     def _make_masks(self, window: int | None, dtype: torch.dtype) -> list[Tensor]:
         """One for each sequence that attends alone, then one for those that attend together."""
-        masks = [visible(self.positions[rows], length, window) for _, rows, length in self._alone]
+        alone = [] if self.positions.is_cuda else self._alone
+        masks = [visible(self.positions[rows], length, window) for _, rows, length in alone]
         if self._together is not None:
             positions = self.positions.new_zeros(self._slot_count)
             positions[self._slots[self._together]] = self.positions[self._together]

@@ -1,0 +1,117 @@
+"""Runs decoder layers for the learner on CUDA: compiled, and recomputed only as memory demands."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, cached_property, partial
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch._dynamo import config as dynamo_config
+from torch._functorch import config as autograd_config
+from torch.utils.checkpoint import checkpoint
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+DEVICES = ("cuda",)
+MIN_COMPILED_WIDTH = 1024
+"""A narrower model would not repay the compilation."""
+MIN_COMPILED_TOKENS = 256
+"""Kernels are tuned for the first row they see, so that must not be a tiny one."""
+SPARE_BYTES = 4 * 2**30
+"""Left free for the head's logits and the optimizer."""
+SPARE_LAYERS = 3
+"""The backward pass needs room for one layer's activations, its gradients and its temporaries."""
+
+Result = TypeVar("Result")
+
+
+class Layers:
+    def __init__(self, model: Any) -> None:
+        self._device: torch.device = model.device
+        self._half = model.dtype == torch.bfloat16
+        on_gpu = self._device.type in DEVICES
+        modules = model.base_model.modules() if on_gpu else ()
+        self._layers = [m for m in modules if isinstance(m, GradientCheckpointingLayer)]
+        wide = model.config.get_text_config().hidden_size >= MIN_COMPILED_WIDTH
+        self._compiles = on_gpu and self._half and wide
+
+    def fused(self, function: Callable[..., Result], tokens: int) -> Callable[..., Result]:
+        """The function compiled for any number of tokens, where that pays."""
+        if self._compiles and tokens >= MIN_COMPILED_TOKENS:
+            return partial(_call_compiled, function)
+        return function
+
+    @contextmanager
+    def managed(self, tokens: int, fuse: bool) -> Iterator[None]:
+        """For one pass over this many tokens. Outside it, and on a CPU, layers run as they are."""
+        memory = _Memory(self._device, tokens, len(self._layers))
+        for layer in self._layers:
+            forward = type(layer).forward
+            forward = self.fused(forward, tokens) if fuse else forward
+            layer.forward = partial(memory.run, partial(self._call, forward, layer))
+        try:
+            yield
+        finally:
+            for layer in self._layers:
+                del layer.forward
+
+    def _call(self, forward: Callable[..., Result], *args: Any, **kwargs: Any) -> Result:
+        # The adapters stay in float32, but multiply in the base's precision. Any budget below 1
+        # has compiled code recompute cheap results, like SwiGLU's product, and not store them.
+        with (
+            torch.autocast(self._device.type, torch.bfloat16, enabled=self._half),
+            autograd_config.patch(activation_memory_budget=0.99),
+        ):
+            return forward(*args, **kwargs)
+
+
+def _call_compiled(function: Callable[..., Result], *args: Any, **kwargs: Any) -> Result:
+    # Each adapter, with gradients and without, is one more variant; past the limit they run slowly.
+    # Floats are a model's constants: left dynamic, they would be tensors on the CPU.
+    with dynamo_config.patch(recompile_limit=64, specialize_float=True):
+        result: Result = _compiled(function)(*args, **kwargs)
+    return result
+
+
+@cache
+def _compiled(function: Callable[..., Result]) -> Callable[..., Result]:
+    return torch.compile(function, dynamic=True)
+
+
+class _Memory:
+    """Keeps each layer's activations while there is room, going by what earlier layers took."""
+
+    def __init__(self, device: torch.device, tokens: int, layers: int) -> None:
+        self._device, self._tokens = device, tokens
+        self._inputs_left = tokens * layers
+        self._bytes_per_token = 0.0
+
+    def run(self, layer: Callable[..., Any], hidden: Tensor, *args: Any, **kwargs: Any) -> Any:
+        if not torch.is_grad_enabled():
+            return layer(hidden, *args, **kwargs)
+        if not hidden.requires_grad:  # so that the first layer shares the others' compiled code
+            hidden = hidden.detach().requires_grad_()
+        tokens = hidden.shape[1]
+        self._inputs_left -= tokens
+        needed = (
+            self._bytes_per_token * (tokens + SPARE_LAYERS * self._tokens)
+            + self._inputs_left * hidden.nbytes / tokens  # even a recomputed layer keeps its input
+            + SPARE_BYTES
+        )
+        before, gaps = self._usage()
+        if self._capacity - before - gaps < needed:
+            return checkpoint(partial(layer, **kwargs), hidden, *args, use_reentrant=False)
+        output = layer(hidden, *args, **kwargs)
+        self._bytes_per_token = max(self._bytes_per_token, (self._usage()[0] - before) / tokens)
+        return output
+
+    @cached_property
+    def _capacity(self) -> int:
+        """What torch holds, and what no process does."""
+        return torch.cuda.memory_reserved(self._device) + torch.cuda.mem_get_info(self._device)[0]
+
+    def _usage(self) -> tuple[int, int]:
+        """Bytes in tensors, and in gaps between them, which a large one cannot count on."""
+        stats = torch.cuda.memory_stats_as_nested_dict(self._device)
+        used, gaps = stats["allocated_bytes"], stats["inactive_split_bytes"]
+        return used["all"]["current"], gaps["all"]["current"]
