@@ -393,13 +393,13 @@ def results(shapes: Sequence[str]) -> Iterator[Record]:
     cases = {
         DENSE: [
             Case("unshared 16,384", long, 0, cudnn),
-            Case("unshared 16,384", long[:2], DEFAULT_KL, cudnn),
+            Case("unshared 16,384", long, DEFAULT_KL, cudnn),
             Case("agent groups", agents, 0, flash),
             Case("agent groups", agents, DEFAULT_KL, flash),
             Case("varied long groups", varied_steps(3), 0),
             Case("unshared 40,960", unshared_steps(40_960, 2), DEFAULT_KL),
         ],
-        MOE: [Case("unshared 16,384", long[:2], 0)],
+        MOE: [Case("unshared 16,384", long, 0)],
     }
     for shape in shapes:
         yield from check(shape)

@@ -128,7 +128,7 @@ def attend_suffix(
     else:
         mask = causal_lower_right(queries, keys)
     if q.is_cuda and (not fusable(q, v) or (window and keys > window)):
-        # Beside flash attention, the one kernel that does not store every score wants equal heads.
+        # Without flash attention, grouped heads would fall to the kernel that stores every score.
         k, v = (tensor.repeat_interleave(q.shape[1] // k.shape[1], dim=1) for tensor in (k, v))
     q, k, v = (tensor.transpose(0, 1).unsqueeze(0) for tensor in (q, k, v))
     out = scaled_dot_product_attention(

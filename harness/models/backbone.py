@@ -52,10 +52,10 @@ class Backbone:
     def hidden(self, sequences: Sequence[Sequence[int]], wanted: Sequence[Sequence[int]]) -> Tensor:
         """The hidden states at the wanted positions of each sequence, one after another."""
         if not self.flat:
-            outputs = (self.decoder(self._row(tokens), use_cache=False) for tokens in sequences)
-            pairs = zip(outputs, wanted, strict=True)
             with self._layers.managed(sum(map(len, sequences)), fuse=False):
-                return torch.cat([output.last_hidden_state[0, list(at)] for output, at in pairs])
+                outputs = [self.decoder(self._row(tokens), use_cache=False) for tokens in sequences]
+            pairs = zip(outputs, wanted, strict=True)
+            return torch.cat([output.last_hidden_state[0, list(at)] for output, at in pairs])
         tree = Tree.of(sequences, self.device)
         rows = torch.cat([path[list(at)] for path, at in zip(tree.paths, wanted, strict=True)])
         with self._layers.managed(len(tree.tokens), fuse=True):

@@ -19,8 +19,10 @@ MIN_COMPILED_TOKENS = 256
 """Kernels are tuned for the first row they see, so that must not be a tiny one."""
 SPARE_BYTES = 4 * 2**30
 """Left free for the head's logits and the optimizer."""
-SPARE_LAYERS = 3
+SPARE_LAYERS = 5
 """The backward pass needs room for one layer's activations, its gradients and its temporaries."""
+GUESSED_GROWTH = 20
+"""A layer's activations over its input, until one has been measured."""
 
 Result = TypeVar("Result")
 
@@ -93,9 +95,11 @@ class _Memory:
             hidden = hidden.detach().requires_grad_()
         tokens = hidden.shape[1]
         self._inputs_left -= tokens
+        input_bytes = hidden.nbytes / tokens
+        layer_bytes = self._bytes_per_token or GUESSED_GROWTH * input_bytes
         needed = (
-            self._bytes_per_token * (tokens + SPARE_LAYERS * self._tokens)
-            + self._inputs_left * hidden.nbytes / tokens  # even a recomputed layer keeps its input
+            layer_bytes * (tokens + SPARE_LAYERS * self._tokens)
+            + input_bytes * self._inputs_left  # even a recomputed layer keeps its input
             + SPARE_BYTES
         )
         before, gaps = self._usage()

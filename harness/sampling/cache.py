@@ -135,7 +135,7 @@ class _Step:
         return layer
 
     def _make_masks(self, window: int | None, dtype: torch.dtype) -> list[Tensor]:
-        """One for each sequence that attends alone, then one for those that attend together."""
+        """On a CPU, one for each sequence that attends alone; then one for those together."""
         alone = [] if self.positions.is_cuda else self._alone
         masks = [visible(self.positions[rows], length, window) for _, rows, length in alone]
         if self._together is not None:
