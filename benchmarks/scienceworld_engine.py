@@ -22,6 +22,7 @@ GROUP, LIVE = 8, 64
 
 class Clock:
     seconds = 0.0
+    understood = 0
 
     def __enter__(self):
         self.seconds -= time.perf_counter()
@@ -42,7 +43,8 @@ def play_stock(stock, clock, name, variation, turns, rng):
             by_verb.setdefault(action.split()[0], []).append(action)
         actions.append(rng.choice(by_verb[rng.choice(sorted(by_verb.keys() - {"focus", "reset"}))]))
         with clock:
-            info = stock.step(actions[-1])[3]
+            text, _, _, info = stock.step(actions[-1])
+        clock.understood += not text.startswith("No known action")
     return actions
 
 
@@ -57,7 +59,6 @@ async def measure(turns):
     episodes = [scene for scene in rng.sample(scenes, len(scenes)) for _ in range(GROUP)]
     with theirs:
         stock = ScienceWorldEnv(envStepLimit=10**6)
-    steps = valid = 0
     with ScienceWorld() as env:
         for batch in (episodes[n : n + LIVE] for n in range(0, len(episodes), LIVE)):
             scripts = [play_stock(stock, theirs, *scene, turns, rng) for scene in batch]
@@ -65,8 +66,7 @@ async def measure(turns):
                 sessions = [await env.open(env.task(f"{name}/{n}")) for name, n in batch]
                 for actions in zip(*scripts, strict=True):
                     for session, action in zip(sessions, actions, strict=True):
-                        valid += (await session.step(action)).valid
-                        steps += 1
+                        ours.understood += (await session.step(action)).valid
                 for session in sessions:
                     await session.close()
         memory = peak_megabytes(env.pool.workers[0].process.pid)
@@ -76,7 +76,8 @@ async def measure(turns):
         "env": "scienceworld",
         "episodes": len(episodes),
         "turns": turns,
-        "valid_share": round(valid / steps, 3),
+        "own_actions_understood": ours.understood,
+        "stock_actions_understood": theirs.understood,
         "own_ms": round(1000 * ours.seconds / len(episodes), 1),
         "stock_ms": round(1000 * theirs.seconds / len(episodes), 1),
         "own_mb_for_64": memory,
