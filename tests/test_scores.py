@@ -4,9 +4,15 @@ import numpy as np
 import pytest
 from scipy.stats import ttest_rel
 
-from harness import HarnessError
-from harness.evaluation.scores import read_scores
-from harness.evaluation.statistics import paired_difference, success_rate
+from harness import Episode, HarnessError, StopReason, Task
+from harness.evaluation.protocol import subset
+from harness.evaluation.scores import read_scores, write_scores
+from harness.evaluation.statistics import (
+    paired_difference,
+    scenario_rate,
+    score_shares,
+    success_rate,
+)
 from tests.helpers import assert_refused, harness
 
 GRID = np.array([[1, 1, 0, 1], [0, 0, 0, 1], [0, 1, 0, 1]])
@@ -87,3 +93,21 @@ def test_compare_exit_codes(tmp_path):
     other = saved(tmp_path, good.read_text().replace("valid_seen", "valid_unseen"))
     assert_refused(harness("compare", good, other), "split")
     assert_refused(harness("compare", good, tmp_path / "absent"), "absent")
+
+
+def test_scenarios_count_within_a_pass_and_a_failures_score_as_zero(tmp_path):
+    """Every task of `b` is won in some pass, but never both in the same one."""
+    outcomes = {"a_1": [100, 100], "a_2": [100, -100], "b_1": [100, 40], "b_2": [20, 100]}
+    episodes = [
+        Episode(Task(name, "test", "", scenario=name[0]), "", stop=stop, score=score)
+        for name, scores in outcomes.items()
+        for score in scores
+        for stop in [StopReason.SUCCESS if score == 100 else StopReason.ENVIRONMENT]
+    ]
+    labels = {"method": "m", "env": "e", "split": "test", "seed": 0}
+    write_scores(tmp_path / "scores.csv", labels, episodes, 2)
+    scores = read_scores(tmp_path / "scores.csv")
+    assert (success_rate(scores.success).mean, scenario_rate(scores).mean) == (62.5, 25)
+    assert success_rate(score_shares(scores)).mean == pytest.approx(560 / 8)
+    tasks = [episode.task for episode in episodes[::2]]
+    assert [len(subset(tasks, size)) for size in (1, 2, 3)] == [2, 2, 4]

@@ -29,7 +29,8 @@ async def check(env: Environment, count: int) -> AsyncIterator[Finding]:
     tasks = _varied(env.tasks(env.splits.train), count)
     plans: dict[Task, Sequence[str]] = {}
     with suppress(HarnessError):
-        plans = {task: env.reference_actions(task) for task in tasks}
+        plans = {task: plan for task in tasks if (plan := env.reference_actions(task))}
+    tasks = list(plans) or tasks
     scripts = [(t, [env.idle, _UNKNOWN_ACTION, *plans.get(t, ())]) for t in tasks]
     first, second = [[(await _play(env, [script]))[0] for script in scripts] for _ in range(2)]
     yield _finding("the same actions give the same episode", tasks, _differ(first, second))
