@@ -3,6 +3,7 @@
 from harness.core.errors import HarnessError
 from harness.core.settings import Settings
 from harness.core.types import (
+    Answer,
     Brief,
     Call,
     Checkpoint,
@@ -33,6 +34,7 @@ __all__ = [
     "FINISH",
     "SOLVER",
     "SUB_FINISH",
+    "Answer",
     "Brief",
     "Call",
     "Chain",

@@ -29,7 +29,7 @@ class ExplorerGuide(ExplorerZero):
         ladders = [
             Ladder(
                 self.solver_brief(context, proposal),
-                proposal.solution,
+                context.plan(proposal.solution),
                 tries,
                 partial(self.solver_reward, context, proposal),
             )

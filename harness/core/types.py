@@ -36,6 +36,15 @@ Checkpoint: TypeAlias = tuple[Effect, ...]
 """A task-relevant change from the initial state, sorted so that equal changes compare equal."""
 
 
+class Answer(NamedTuple):
+    """What an agent gave in reply to a question."""
+
+    parts: tuple[str, ...]
+    """One, unless it is a list."""
+    observed: bool
+    """Whether the world had shown each of them to the agent."""
+
+
 @dataclass(frozen=True)
 class Tool:
     """Something the agent can call, with one string argument."""
@@ -46,6 +55,8 @@ class Tool:
     reply: str = ""
     """What a call is answered with, unless it is the environment's own action."""
     ends_episode: bool = False
+    language: str = ""
+    """If set, the argument is code of any number of lines, which plain text puts in a fence."""
 
 
 @dataclass(frozen=True)

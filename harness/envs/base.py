@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 from harness.core.errors import HarnessError, unknown
 from harness.core.plugins import load_plugin
 from harness.core.settings import Settings
-from harness.core.types import Brief, Call, Checkpoint, Observation, State, Task, Tool, Turn
+from harness.core.types import Answer, Brief, Call, Checkpoint, Observation, State, Task, Tool, Turn
 
 SUB_FINISH = Tool(
     "sub_finish", "Declare a subtask that you have just completed.", "description", "Noted."
@@ -91,6 +91,14 @@ class Session(ABC):
     @abstractmethod
     async def step(self, action: str) -> Observation: ...
 
+    async def conclude(self) -> Observation | None:
+        """The verdict on an episode that a limit cut short, where the benchmark grades those."""
+        return None
+
+    def solver_prompt(self, prompt: str, goal: str | None) -> str:
+        """`Prompts.solver`, filled in for this scene and for the goal if one is posed."""
+        return prompt
+
     async def state(self) -> State:
         """A snapshot for the environment's `StateModel`."""
         return None
@@ -122,6 +130,23 @@ class StateModel(ABC):
     def contributing(self, start: State, turns: Sequence[Turn], description: str) -> set[int]:
         """Indices of the turns that brought about the change reached by the last one."""
 
+    def action_types(self, turns: Sequence[Turn], contributing: set[int]) -> frozenset[str]:
+        """Of the contributing turns. Where an action can do several things, each that counted."""
+        calls = (turns[index].call for index in contributing)
+        return frozenset(self.action_type(call.argument) for call in calls if call)
+
+    def composition(self, turns: Sequence[Turn], contributing: set[int]) -> Mapping[str, float]:
+        """Further measures of a proposer's episode, for the log."""
+        return {}
+
+    def answer(self, state: State) -> Answer | None:
+        """Where tasks can be questions, the answer given so far. `change` includes it."""
+        return None
+
+    def lookup(self, before: State, after: State) -> Checkpoint:
+        """Where reading is a deed, a checkpoint met by reading what was last read in between."""
+        return ()
+
     def read_task(self, text: str) -> tuple[str, Checkpoint | None]:
         """The description and the end condition, if readable, in a reply to `Prompts.one_shot`."""
         raise HarnessError(f"{type(self).__name__} cannot read a written end condition.")
@@ -138,6 +163,10 @@ class Environment(ABC):
     """The benchmark's turn limit."""
     idle: ClassVar[str] = "wait"
     """An action that does nothing but let time pass."""
+    declares_completion: ClassVar[bool] = False
+    """Whether an action says that the task is done. A posed goal is then checked only at it."""
+    confidential: ClassVar[bool] = False
+    """Whether its licence keeps its tasks and observations out of anything to be shared."""
     nano: ClassVar[NanoRecipe] = NanoRecipe()
     states: StateModel | None = None
     max_sessions: int | None = None
@@ -196,6 +225,10 @@ class Environment(ABC):
         if task.split != self.splits.train:
             raise HarnessError(f"Only training tasks have reference actions, not {task.id}.")
         return self._reference_actions(task)
+
+    def plan(self, actions: Sequence[str]) -> tuple[str, ...]:
+        """A solution as it may be shown as a hint: without a question's final answer."""
+        return tuple(actions)
 
     @abstractmethod
     async def open(self, task: Task, *, hidden: bool = False) -> Session:

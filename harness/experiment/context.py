@@ -57,6 +57,9 @@ class StepContext:
     def reference_actions(self, task: Task) -> tuple[str, ...]:
         return self._runtime.data.reference_actions(task)
 
+    def plan(self, actions: Sequence[str]) -> tuple[str, ...]:
+        return self._env.plan(actions)
+
     async def draw_demonstrations(self, count: int) -> list[Episode]:
         data = self._runtime.data
         episodes = [await data.demonstration(n) for n in self._draw(data.demonstrations, count)]

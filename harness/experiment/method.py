@@ -40,6 +40,9 @@ class Context(Protocol):
     def reference_actions(self, task: Task) -> tuple[str, ...]:
         """Actions that win the task; none if the user's data leaves it out."""
 
+    def plan(self, actions: Sequence[str]) -> tuple[str, ...]:
+        """A solution as it may be shown in `Brief.plan`: without a question's final answer."""
+
     async def draw_demonstrations(self, count: int) -> list[Episode]:
         """Their replies' tokens are charged to the method's cost."""
 

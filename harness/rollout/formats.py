@@ -2,11 +2,14 @@
 
 import json
 import re
+from textwrap import dedent
 from typing import Protocol
 
 from harness.core.types import Call, Tool
 
 Tools = tuple[Tool, ...]
+
+FENCED = re.compile(r"^[^\S\n]*```\w*[^\S\n]*\n(.*?)\s*```[^\S\n]*$", re.DOTALL | re.MULTILINE)
 
 
 class ActionFormat(Protocol):
@@ -26,12 +29,24 @@ class PlainText:
     def instructions(self, tools: Tools) -> str:
         action, *others = tools
         lines = [f"Reply with one line that holds only the {action.parameter}."]
+        if action.language:
+            lines = [f"Reply with the {action.parameter} in one ```{action.language} block."]
         lines += [f"Or reply {t.name}({t.parameter}). {t.description}" for t in others]
         return "\n".join(lines)
 
     def parse(self, reply: str, tools: Tools) -> Call | None:
+        """Code is the first fenced block, unless that only holds a call of another tool."""
+        action, text = tools[0], split_thinking(reply)[1]
+        block = FENCED.search(text) if action.language else None
+        call = self._parse_line(block[1] if block else text, tools)
+        if not action.language or (call and call.tool != action.name):
+            return call
+        code = dedent(block[1]).strip() if block else ""
+        return Call(action.name, code) if code else None
+
+    def _parse_line(self, text: str, tools: Tools) -> Call | None:
         """One line, or among several the one that starts with `Action:`."""
-        lines = [line.strip() for line in split_thinking(reply)[1].splitlines() if line.strip()]
+        lines = [line.strip() for line in text.splitlines() if line.strip()]
         marked = [line[7:].strip() for line in lines if line[:7].lower() == "action:"]
         candidates = marked or lines
         if len(candidates) != 1 or not candidates[0]:
@@ -45,6 +60,9 @@ class PlainText:
         return Call(name.strip(), argument) if argument else None
 
     def write(self, call: Call, tools: Tools, remark: str = "") -> str:
+        if call.tool == tools[0].name and tools[0].language:
+            remark = remark.replace("```", "'''")  # an earlier block would be taken for the code
+            return f"{remark}\n```{tools[0].language}\n{call.argument}\n```".lstrip()
         line = call.argument if call.tool == tools[0].name else f"{call.tool}({call.argument})"
         # A second marked line would make the reply unreadable.
         lines = [re.sub(r"(?i)^(\s*action):", r"\1 -", text) for text in remark.splitlines()]

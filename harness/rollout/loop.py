@@ -13,6 +13,7 @@ from harness.envs.base import Environment, Session
 from harness.rollout.formats import ActionFormat, Tools
 
 REMINDER_TURNS = 2
+_LIMITS = (StopReason.TURN_LIMIT, StopReason.TOKEN_LIMIT, StopReason.CONTEXT_LIMIT)
 
 
 class AgentSettings(Settings):
@@ -84,6 +85,9 @@ class AgentLoop:
             episode = await self._begin(brief, session)
             async with aclosing(policy(episode, self.tools(brief), seed)) as replies:
                 episode.stop = await self._converse(episode, brief, session, replies)
+            if episode.stop in _LIMITS and (verdict := await session.conclude()):
+                episode.score = verdict.score
+                episode.stop = StopReason.SUCCESS if verdict.success else episode.stop
             return episode
         finally:
             await session.close()
@@ -93,12 +97,14 @@ class AgentLoop:
 
     async def _begin(self, brief: Brief, session: Session) -> Episode:
         prompts, tools = self.env.prompts, self.tools(brief)
-        system = [brief.system or prompts.solver, session.manual, self.format.instructions(tools)]
+        role = brief.system or session.solver_prompt(prompts.solver, brief.goal)
+        system = [role, session.manual, self.format.instructions(tools)]
         parts = [session.opening]
         if brief.goal is not None:
             parts.append(prompts.goal.format(goal=brief.goal))
         if brief.plan:
-            parts.append(prompts.plan.format(actions="; ".join(brief.plan)))
+            separator = "\n" if self.env.action.language else "; "
+            parts.append(prompts.plan.format(actions=separator.join(brief.plan)))
         start = await session.state() if brief.hidden else None
         return Episode(brief.task, "\n\n".join(parts), start=start, system="\n".join(system))
 
@@ -123,13 +129,15 @@ class AgentLoop:
             state = await session.state() if brief.hidden else None
             episode.turns.append(Turn(reply.text, call, text, observation.valid, state))
 
-            if observation.success or (
-                observation.valid and brief.until and brief.until(episode.start, state)
-            ):
+            due = observation.valid and (observation.done or not self.env.declares_completion)
+            if observation.success or (due and brief.until and brief.until(episode.start, state)):
                 return StopReason.SUCCESS
-            if observation.done:
-                declared = call is not None and call.tool != self.env.action.name
-                return StopReason.DECLARED if declared else StopReason.ENVIRONMENT
+            if observation.done and call and call.tool != self.env.action.name:
+                return StopReason.DECLARED
+            # A proposer answers its own question as a solver would, and then has it to declare.
+            to_declare = self.env.declares_completion and any(t.ends_episode for t in brief.tools)
+            if observation.done and not to_declare:
+                return StopReason.ENVIRONMENT
         return StopReason.TURN_LIMIT
 
     async def _respond(self, call: Call | None, tools: Tools, session: Session) -> Observation:

@@ -45,10 +45,10 @@ class ActGuide(Method):
         tasks = context.draw_tasks(settings.tasks_per_step)
         briefs = [Brief(task, max_turns=settings.max_turns) for task in tasks]
         rollouts = await context.sample(SOLVER, briefs, settings.group_size)
-        plans = [context.reference_actions(task) for task in tasks]
+        plans = [context.plan(context.reference_actions(task)) for task in tasks]
         if settings.noise:
             others = context.draw_tasks(NOISE_SOURCES, with_actions=True)
-            pool = [action for task in others for action in context.reference_actions(task)]
+            pool = [a for task in others for a in context.plan(context.reference_actions(task))]
             plans = [add_noise(plan, pool, settings.noise, context.rng) for plan in plans]
         ladders = [Ladder(*parts, outcome) for parts in zip(briefs, plans, rollouts, strict=True)]
         groups = await Guidance(settings, context).train(ladders)

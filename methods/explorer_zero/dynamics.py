@@ -28,7 +28,8 @@ def record_proposal(context: Context, proposal: Proposal, solver_success: float 
 def _measure(proposal: Proposal) -> dict[str, float]:
     actions = len(proposal.episode.turns) - len(proposal.subtasks) - 1
     exploring = min(proposal.contributing, default=actions)
-    further_to_go = [s for s in proposal.subtasks if s.checkpoint != proposal.task.checkpoint]
+    final = proposal.task.checkpoint
+    further_to_go = [s for s in proposal.subtasks if s.checkpoint != final and not s.read_only]
     return {
         "proposer_turns/exploring": exploring,
         "proposer_turns/solving": actions - exploring,
@@ -37,7 +38,7 @@ def _measure(proposal: Proposal) -> dict[str, float]:
         "composition/action_types": len(proposal.action_types),
         "contributing_share": len(proposal.contributing) / max(actions, 1),
         "description_words": len(proposal.task.description.split()),
-    }
+    } | {f"composition/{name}": value for name, value in proposal.composition.items()}
 
 
 def _as_json(declared: Declared) -> dict[str, object]:

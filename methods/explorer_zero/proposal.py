@@ -1,12 +1,13 @@
 """From a proposer's episode to a task with checkpoints, and the filter that it must pass."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 from itertools import combinations
 from typing import NamedTuple
 
-from harness import FINISH, SUB_FINISH, Checkpoint, Episode, StateModel
+from harness import FINISH, SUB_FINISH, Answer, Checkpoint, Episode, StateModel
 
 REDUNDANT_JACCARD = 0.6
 
@@ -19,6 +20,8 @@ class Rejection(StrEnum):
     REDUNDANT_SUBTASK = "redundant_subtask"
     REPEATED_CHANGE = "repeated_change"
     UNTOUCHED_OBJECT = "untouched_object"
+    UNOBSERVED_ANSWER = "unobserved_answer"
+    ANSWER_IN_QUESTION = "answer_in_question"
 
 
 class Declared(NamedTuple):
@@ -26,6 +29,10 @@ class Declared(NamedTuple):
 
     description: str
     checkpoint: Checkpoint
+    answer: Answer | None = None
+    """If it is a question."""
+    read_only: bool = False
+    """A subtask that only looked something up. Its checkpoint is that call."""
 
 
 @dataclass(frozen=True)
@@ -40,27 +47,41 @@ class Proposal:
     """Of those turns."""
     solution: tuple[str, ...] = ()
     """The actions that brought about the final checkpoint."""
+    composition: Mapping[str, float] = field(default_factory=dict)
+    """The environment's own measures."""
 
 
 def read_proposal(episode: Episode, states: StateModel) -> Proposal:
     task, subtasks = Declared("", ()), []
     contributing: set[int] = set()
     solution: tuple[str, ...] = ()
+    previous = episode.start
     for index, turn in enumerate(episode.turns):
         if turn.call is None or turn.call.tool not in (SUB_FINISH.name, FINISH.name):
             continue
         description = turn.call.argument
-        declared = Declared(description, states.change(episode.start, turn.state, description))
+        change = states.change(episode.start, turn.state, description)
+        declared = Declared(description, change, states.answer(turn.state))
         needed = states.contributing(episode.start, episode.turns[: index + 1], description)
         contributing |= needed
         if turn.call.tool == FINISH.name:
             task, solution = declared, _actions(episode, needed)
+        elif (lookup := states.lookup(previous, turn.state)) and change == states.change(
+            episode.start, previous, description
+        ):
+            subtasks.append(Declared(description, lookup, read_only=True))
         else:
             subtasks.append(declared)
-    action_types = frozenset(map(states.action_type, _actions(episode, contributing)))
-    rejection = _rejection(episode, task, subtasks, states)
+        previous = turn.state
     return Proposal(
-        episode, task, rejection, tuple(subtasks), frozenset(contributing), action_types, solution
+        episode,
+        task,
+        _rejection(episode, task, subtasks, states),
+        tuple(subtasks),
+        frozenset(contributing),
+        states.action_types(episode.turns, contributing),
+        solution,
+        states.composition(episode.turns, contributing),
     )
 
 
@@ -100,7 +121,16 @@ def _rejection(
     touched = frozenset[str]().union(*map(states.mentions, actions))
     if any(states.mentions(declared.description) - touched for declared in (task, *subtasks)):
         return Rejection.UNTOUCHED_OBJECT
+    answers = [declared.answer for declared in (task, *subtasks) if declared.answer]
+    if not all(answer.observed for answer in answers):
+        return Rejection.UNOBSERVED_ANSWER
+    if any(_says(task.description, part) for answer in answers for part in answer.parts):
+        return Rejection.ANSWER_IN_QUESTION
     return None
+
+
+def _says(text: str, words: str) -> bool:
+    return bool(re.search(rf"(?<!\w){re.escape(words)}(?!\w)", text, re.IGNORECASE))
 
 
 def _jaccard(first: str, second: str) -> float:

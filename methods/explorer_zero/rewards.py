@@ -42,6 +42,6 @@ def proposer_reward(proposal: Proposal, solver_success: float, bonuses: Bonuses)
     cap = inf if bonuses.cap is None else bonuses.cap
     return ProposerReward(
         difficulty=1 - abs(2 * solver_success - 1),
-        subtasks=min(bonuses.per_subtask * len(proposal.subtasks), cap),
+        subtasks=min(bonuses.per_subtask * sum(not s.read_only for s in proposal.subtasks), cap),
         action_types=min(bonuses.per_action_type * len(proposal.action_types), cap),
     )

@@ -1,0 +1,126 @@
+"""The worker: it starts each episode's two processes, and stands between them."""
+
+import gc
+import json
+import sys
+import time
+from functools import partial
+from typing import Any
+
+from appworld.apps import get_all_apps
+from sqlalchemy.orm import configure_mappers
+
+from harness.envs.appworld.inside import shell, world
+from harness.envs.appworld.inside.forks import Child, Nursery
+from harness.envs.appworld.inside.routes import documented
+from harness.envs.appworld.protocol import FAILED, GRACE_SECONDS, Limits, shorten
+from harness.envs.serving import serve
+
+IDLE_TASKS = 8
+"""Tasks that stay loaded while none of their episodes is open."""
+MAX_CALLS = 2000
+"""In a turn. The package's own limit is lower, but code can lift it."""
+_OVER: dict[str, Any] = {"completed": True, "wrote": False}
+_RESTARTED = "The Python session was restarted, and its variables are gone."
+
+
+class _Episode:
+    def __init__(self, shells: Nursery, worlds: Nursery, limits: Limits, hidden: bool) -> None:
+        self._shells = shells
+        self._now = worlds.report["datetime"]
+        self._limits = limits
+        self._shell: Child | None = None
+        self._world = worlds.spawn()
+        self._hidden = hidden
+        self._stuck = False
+        if hidden:
+            self._world.ask(["hide"])
+
+    def step(self, code: str) -> dict[str, Any]:
+        text = shorten(self._run(code), self._limits.output)
+        turn = _OVER.copy() if self._stuck else self._world.ask(["end_turn"])
+        if turn["completed"] and not self._hidden:
+            turn["grade"] = self.grade()
+        return turn | {"text": text}
+
+    def grade(self) -> Any:
+        return [False, 0.0] if self._stuck else self._world.ask(["grade"])
+
+    def close(self) -> None:
+        self._end_shell()
+        self._world.kill()
+
+    def _run(self, code: str) -> str:
+        """Nothing that the shell sends or fails to send is trusted, and none of it is a fault."""
+        if self._shell is None:
+            self._shell = self._shells.spawn()
+            self._shell.ask(self._now)
+        seconds = self._limits.seconds
+        deadline = time.monotonic() + seconds + GRACE_SECONDS
+        message: object = code
+        for _ in range(MAX_CALLS):
+            try:
+                self._shell.send(message, deadline)
+                sent = self._shell.receive(deadline, limit=self._message_limit())
+            except TimeoutError:
+                return self._restart(f"Execution timed out after {seconds} seconds.")
+            except (OSError, ValueError, RecursionError):
+                break
+            if isinstance(sent, str):
+                return sent
+            if self._stuck or not (isinstance(sent, list) and len(sent) == 4):
+                break
+            try:
+                message = self._world.ask(["call", *sent], deadline + seconds)
+            except TimeoutError:
+                self._stuck = True
+                return self._restart("An API call did not return, so the episode is over.")
+        return self._restart("The Python process ended.")
+
+    def _message_limit(self) -> int:
+        return 12 * max(shell.MAX_REQUEST_BYTES, self._limits.output)  # JSON's longest escape
+
+    def _restart(self, reason: str) -> str:
+        self._end_shell()
+        return f"{FAILED}{reason} {_RESTARTED}"
+
+    def _end_shell(self) -> None:
+        if self._shell:
+            self._shell.kill()
+        self._shell = None
+
+
+class Engine:
+    def __init__(self, limits: Limits) -> None:
+        for app in get_all_apps():
+            documented(app)
+            documented(app, include_private_apis=True)
+        configure_mappers()
+        gc.freeze()
+        self._limits = limits
+        # Before any task or episode has passed through this process's memory.
+        self._shells = Nursery(partial(shell.prepare, limits))
+        self._tasks: dict[str, Nursery] = {}
+        self._episodes: dict[int, _Episode] = {}
+
+    def open(self, key: int, task_id: str, hidden: bool) -> Any:
+        worlds = self._tasks.pop(task_id, None) or Nursery(partial(world.prepare, task_id))
+        idle = [other for other, nursery in self._tasks.items() if not nursery.children]
+        for other in idle[:-IDLE_TASKS]:
+            self._tasks.pop(other).close()
+        self._tasks[task_id] = worlds
+        self._episodes[key] = _Episode(self._shells, worlds, self._limits, hidden)
+        return worlds.report
+
+    def step(self, key: int, code: str) -> dict[str, Any]:
+        return self._episodes[key].step(code)
+
+    def grade(self, key: int) -> Any:
+        return self._episodes[key].grade()
+
+    def close(self, key: int) -> None:
+        self._episodes.pop(key).close()
+
+
+def main() -> None:
+    serve(lambda: Engine(Limits(*json.loads(sys.argv[1]))))

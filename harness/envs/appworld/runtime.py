@@ -1,0 +1,107 @@
+"""AppWorld pins pydantic 1, so it gets a virtual environment of its own, built on first use."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import venv
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from filelock import FileLock
+
+from harness.core.errors import HarnessError
+from harness.core.files import atomic, cache_folder
+from harness.core.seeds import digest
+
+_REQUIREMENTS = Path(__file__).with_name("requirements.txt")
+_BOOT = """
+import importlib, sys, types
+package = sys.modules["harness"] = types.ModuleType("harness")
+package.__path__ = [sys.argv.pop(1)]
+module, function = sys.argv.pop(1).split(":")
+getattr(importlib.import_module("harness.envs.appworld.inside." + module), function)()
+"""
+"""Our modules, without `harness/__init__.py`, whose imports the runtime lacks."""
+
+
+def home() -> Path:
+    return cache_folder() / "appworld"
+
+
+def folder() -> Path:
+    identity = digest([_REQUIREMENTS.read_text(), sys.version, sys.base_prefix])
+    return home() / f"runtime-{identity[:8]}"
+
+
+def built() -> Path:
+    """It exists once the runtime is whole. A virtual environment cannot be moved into place."""
+    return folder() / "built"
+
+
+def make_once(path: Path, what: str, make: Callable[[Path], None]) -> Path:
+    """`make` fills a path that becomes `path`. Other processes wait for it."""
+    if not path.exists():
+        home().mkdir(exist_ok=True)
+        with FileLock(home() / f"{digest(str(path))[:8]}.lock"):
+            if not path.exists():
+                print(f"Making {what}, once, in {path.parent}", file=sys.stderr)
+                with atomic(path) as made:
+                    make(made)
+    return path
+
+
+def ensure() -> Path:
+    return make_once(built(), "AppWorld's runtime", _build).parent
+
+
+def command(entry: str, *arguments: object) -> list[str]:
+    """Calls `module:function` of `inside`."""
+    python, package = ensure() / "bin/python", Path(__file__).parents[2]
+    return [str(python), "-BPs", "-c", _BOOT, str(package), entry, *map(str, arguments)]
+
+
+def variables(root: Path) -> dict[str, str]:
+    """The whole environment of a process in the runtime. None of the user's secrets is in it."""
+    private = str(folder() / "home")
+    inherited = {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
+    return inherited | {
+        "APPWORLD_ROOT": str(root),
+        "APPWORLD_CACHE": private,
+        "HOME": private,
+        "PYTHON_DOTENV_DISABLED": "1",  # or the package would load any `.env` above itself
+        "PYTHONHASHSEED": "0",
+        "PYTHONUTF8": "1",
+        "TZ": "UTC",
+    }
+
+
+def call(purpose: str, root: Path, entry: str, *arguments: object, given: object = None) -> None:
+    _run(purpose, command(entry, *arguments), variables(root), json.dumps(given))
+
+
+def _build(marker: Path) -> None:
+    """pip installs it, so the user's index settings apply."""
+    shutil.rmtree(folder() / "lib", ignore_errors=True)  # of an interrupted build
+    venv.create(folder(), symlinks=True)
+    (folder() / "home").mkdir(exist_ok=True)
+    python, inside = folder() / "bin/python", variables(folder())
+    pip = [sys.executable, "-m", "pip", "--python", python, "install", "--no-compile"]
+    _run("install AppWorld", [*pip, "-r", _REQUIREMENTS], None)
+    _run("unpack AppWorld's apps", [python, "-Ps", "-m", "appworld.cli", "install"], inside)
+    # Workers write no bytecode, since they would write it into the data too.
+    warm = "import appworld.apps as a, IPython.terminal.embed as e; a.build_main_app()"
+    _run("load AppWorld", [python, "-Ps", "-c", f"{warm}; e.InteractiveShellEmbed()"], inside)
+    marker.touch()
+
+
+def _run(
+    purpose: str, words: Sequence[object], env: Mapping[str, str] | None, given: str = ""
+) -> None:
+    done = subprocess.run(
+        list(map(str, words)), input=given, env=env, capture_output=True, text=True
+    )
+    if done.returncode:
+        reason = done.stderr.strip().rpartition("\n")[2]
+        raise HarnessError(f"Could not {purpose}: {reason}")

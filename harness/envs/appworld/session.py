@@ -1,0 +1,59 @@
+"""One episode, on a worker."""
+
+from typing import Any, Protocol, Self
+
+from harness.core.types import Observation, Task
+from harness.envs.appworld import prompts
+from harness.envs.appworld.protocol import FAILED
+from harness.envs.appworld.snapshot import Snapshot
+from harness.envs.base import Session
+
+
+class Line(Protocol):
+    """To an episode's worker, as a `Lease` is."""
+
+    async def call(self, method: str, *arguments: object) -> Any: ...
+
+    def close(self) -> None: ...
+
+
+class AppWorldSession(Session):
+    manual = prompts.MANUAL
+
+    def __init__(self, line: Line, scene: dict[str, Any], hidden: bool) -> None:
+        self._line = line
+        self._scene = scene
+        self._hidden = hidden
+        self._state = Snapshot()
+        self.opening = prompts.opening(scene, hidden=hidden)
+
+    @classmethod
+    async def open(cls, line: Line, task: Task, hidden: bool) -> Self:
+        return cls(line, await line.call("open", task.id, hidden), hidden)
+
+    async def step(self, action: str) -> Observation:
+        turn = await self._line.call("step", action)
+        if "state" in turn:
+            self._state = self._state.after(turn["state"])
+        success, score = turn.get("grade", (False, None))
+        # Code that fails part of the way through may have done something first.
+        valid = turn["wrote"] or not turn["text"].startswith(FAILED)
+        return Observation(turn["text"], success, turn["completed"], valid, score)
+
+    async def conclude(self) -> Observation | None:
+        if self._hidden:
+            return None
+        success, score = await self._line.call("grade")
+        return Observation("", success, done=True, score=score)
+
+    def solver_prompt(self, prompt: str, goal: str | None) -> str:
+        if prompt == prompts.PROMPTS.solver:
+            return prompt
+        instruction = (goal or "") if self._hidden else self._scene["instruction"]
+        return prompts.fill(prompt, self._scene, instruction)
+
+    async def state(self) -> Snapshot:
+        return self._state
+
+    async def close(self) -> None:
+        self._line.close()
