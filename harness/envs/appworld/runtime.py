@@ -16,6 +16,7 @@ from harness.core.files import atomic, cache_folder
 from harness.core.seeds import digest
 
 _REQUIREMENTS = Path(__file__).with_name("requirements.txt")
+_APPS = "lib/*/site-packages/appworld/apps"
 _BOOT = """
 import importlib, sys, types
 package = sys.modules["harness"] = types.ModuleType("harness")
@@ -59,7 +60,7 @@ def ensure() -> Path:
 def command(entry: str, *arguments: object) -> list[str]:
     """Calls `module:function` of `inside`."""
     python, package = ensure() / "bin/python", Path(__file__).parents[2]
-    return [str(python), "-BPs", "-c", _BOOT, str(package), entry, *map(str, arguments)]
+    return [str(python), "-BPs", "-Wignore", "-c", _BOOT, str(package), entry, *map(str, arguments)]
 
 
 def variables(root: Path) -> dict[str, str]:
@@ -87,12 +88,11 @@ def _build(marker: Path) -> None:
     venv.create(folder(), symlinks=True)
     (folder() / "home").mkdir(exist_ok=True)
     python, inside = folder() / "bin/python", variables(folder())
-    pip = [sys.executable, "-m", "pip", "--python", python, "install", "--no-compile"]
+    pip = [sys.executable, "-m", "pip", "--python", python, "install"]
     _run("install AppWorld", [*pip, "-r", _REQUIREMENTS], None)
     _run("unpack AppWorld's apps", [python, "-Ps", "-m", "appworld.cli", "install"], inside)
     # Workers write no bytecode, since they would write it into the data too.
-    warm = "import appworld.apps as a, IPython.terminal.embed as e; a.build_main_app()"
-    _run("load AppWorld", [python, "-Ps", "-c", f"{warm}; e.InteractiveShellEmbed()"], inside)
+    _run("compile AppWorld", [python, "-m", "compileall", *folder().glob(_APPS)], inside)
     marker.touch()
 
 

@@ -1,18 +1,13 @@
 """The worker: it starts each episode's two processes, and stands between them."""
 
-import gc
 import json
 import sys
 import time
 from functools import partial
 from typing import Any
 
-from appworld.apps import get_all_apps
-from sqlalchemy.orm import configure_mappers
-
 from harness.envs.appworld.inside import shell, world
 from harness.envs.appworld.inside.forks import Child, Nursery
-from harness.envs.appworld.inside.routes import documented
 from harness.envs.appworld.protocol import FAILED, GRACE_SECONDS, Limits, shorten
 from harness.envs.serving import serve
 
@@ -92,11 +87,7 @@ class _Episode:
 
 class Engine:
     def __init__(self, limits: Limits) -> None:
-        for app in get_all_apps():
-            documented(app)
-            documented(app, include_private_apis=True)
-        configure_mappers()
-        gc.freeze()
+        world.warm_up()
         self._limits = limits
         # Before any task or episode has passed through this process's memory.
         self._shells = Nursery(partial(shell.prepare, limits))

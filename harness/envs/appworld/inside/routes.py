@@ -13,7 +13,7 @@ class Undocumented(Exception):
 
 
 @cache
-def documented(app: str, include_private_apis: bool = False) -> dict[str, dict[str, str]]:
+def documented(app: str) -> dict[str, dict[str, str]]:
     """Each API's path and method, as in the package's docs, which take seconds to build."""
     names = get_name_to_apis(app) if app in get_all_apps(skip_admin=True) else ()
     return {

@@ -91,7 +91,7 @@ def _world_without_data(relay: _Relay, seconds: int) -> Any:
         "requester.set_local_dbs": None,
         "requester.Requester._get_client": client,
     }
-    patch("appworld.requester._get_api_name_to_doc", documented).start()
+    patch("appworld.requester._get_api_name_to_doc", lambda app, **_: documented(app)).start()
     with ExitStack() as stack:
         for name, result in stand_ins.items():
             stack.enter_context(patch(f"appworld.{name}", return_value=result))

@@ -1,18 +1,25 @@
 """The apps' side: a task's databases, which answer API calls and are graded."""
 
+import gc
 import json
 import random
-import threading
 from typing import Any
 from unittest.mock import patch
+from urllib.parse import unquote
 
 import httpx
 import jwt
 from appworld import AppWorld, evaluate_task
+from appworld.apps import build_main_app, get_all_apps
+from appworld.collections.api_docs import ApiDocCollection
+from appworld.common.utils import freeze_time
+from sqlalchemy.orm import configure_mappers
+from starlette.testclient import TestClient
 
+from harness.envs.appworld.inside import threadless
 from harness.envs.appworld.inside.forks import Channel, Serve
 from harness.envs.appworld.inside.journal import Journal
-from harness.envs.appworld.inside.routes import Undocumented, resolve
+from harness.envs.appworld.inside.routes import Undocumented, documented, resolve
 from harness.envs.appworld.protocol import COMPLETE
 
 _HEADERS = ("authorization", "content-type")
@@ -26,6 +33,23 @@ class Fileless(AppWorld):  # type: ignore[misc]
     def _save_state(self, directory: str) -> None: ...
 
     def save_logs(self) -> None: ...
+
+
+def warm_up() -> None:
+    """What every task would otherwise load for itself. None of it is a task's data."""
+    import pytest  # noqa: F401  (the evaluator's assertions use it)
+
+    threadless.install()
+    for app in get_all_apps():
+        documented(app)
+    configure_mappers()
+    apps = tuple(get_all_apps(skip_admin=True))
+    ApiDocCollection.load(load_apps=apps, include_response_schemas=True)
+    client = TestClient(build_main_app(list(apps)))
+    for app in apps:
+        client.get(f"/{app}/")
+    with freeze_time():  # it searches every module, and remembers them
+        gc.freeze()
 
 
 def prepare(task_id: str) -> tuple[dict[str, Any], Serve]:
@@ -49,14 +73,9 @@ class World:
         self._hidden = self._completed = self._wrote = False
         self._evaluate()  # here, an error is the data's and not the agent's
         self.official.task_completed()
-        self._client.__exit__(None, None, None)  # its threads would not survive a fork
-        for thread in threading.enumerate():
-            if thread is not threading.current_thread():
-                thread.join()
         _accept_only_issued_tokens()
 
     def serve(self, channel: Channel) -> None:
-        self._client.__enter__()
         random.setstate(self._random)
         while True:
             method, *arguments = channel.receive()
@@ -75,7 +94,7 @@ class World:
                 headers={name: headers[name] for name in _HEADERS if name in headers},
                 content=body.encode("latin-1"),
             )
-            api, in_path = resolve(request.method, request.url.path)
+            api, in_path = resolve(request.method, unquote(request.url.path))  # as the client will
             response = self._client.send(request, follow_redirects=False)
         except Undocumented as refusal:
             return {"status": 404, "headers": {}, "text": json.dumps({"message": str(refusal)})}

@@ -16,7 +16,7 @@ from harness.envs.appworld.solutions import without_answer
 from harness.envs.appworld.syntax import api_calls, statements
 from harness.envs.base import FINISH, SUB_FINISH, Script
 
-EARLY_SCRIPTS, LATE_SCRIPTS, LATE_FROM = 1600, 300, 0.9
+EARLY_SCRIPTS, LATE_SCRIPTS, LATE_FROM = 1200, 200, 0.9
 """Scripts are drawn from so few, and seen several times, because the engine is the larger cost."""
 EARLY_SLIP, LATE_SLIP = 0.01, 0.08
 """The chance of erring at each line. As in ALFWorld, the noisy play comes last."""
