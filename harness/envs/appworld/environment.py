@@ -73,8 +73,12 @@ class AppWorld(Environment):
     def root(self) -> Path:
         root = self.location()
         if "memory" in str(root):
-            raise HarnessError(f"AppWorld takes any path with 'memory' for a database in it: {root}")
-        runtime.make_once(root / "data", "AppWorld's data", lambda data: self.make_data(data.parent))
+            raise HarnessError(
+                f"AppWorld takes any path with 'memory' for a database in it: {root}"
+            )
+        runtime.make_once(
+            root / "data", "AppWorld's data", lambda data: self.make_data(data.parent)
+        )
         return root
 
     @cached_property

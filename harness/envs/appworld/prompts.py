@@ -60,7 +60,7 @@ def fill(template: str, scene: Mapping[str, Any], instruction: str) -> str:
     """With the variables that the official prompts use, under each of their names."""
     apps = [{"name": app, "description": text} for app, text in scene["app_descriptions"].items()]
     try:
-        return Template(template, undefined=StrictUndefined).render(
+        text: str = Template(template, undefined=StrictUndefined).render(
             instruction=instruction,
             input_str=instruction,
             supervisor=scene["supervisor"],
@@ -69,3 +69,4 @@ def fill(template: str, scene: Mapping[str, Any], instruction: str) -> str:
         )
     except TemplateError as error:
         raise HarnessError(f"The prompt file cannot be filled in: {error}.") from None
+    return text

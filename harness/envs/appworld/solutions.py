@@ -18,7 +18,9 @@ def reference_actions(source: str, *, tolerant: bool = False) -> tuple[str, ...]
     `tolerant` calls return their errors instead of raising them.
     """
     module = statements(source)
-    main = next((s for s in module if isinstance(s, ast.FunctionDef) and s.name == "solution"), None)
+    main = next(
+        (s for s in module if isinstance(s, ast.FunctionDef) and s.name == "solution"), None
+    )
     if main is None:
         raise HarnessError("A compiled_solution.py defines no `solution`.")
     for _, call in api_calls(ast.Module(module, [])) if tolerant else ():

@@ -66,7 +66,9 @@ class AppWorldStates(StateModel):
         return frozenset(call.api for call in calls if call.app in _APPS)
 
     def composition(self, turns: Sequence[Turn], contributing: set[int]) -> Mapping[str, float]:
-        ends = [n for n, turn in enumerate(turns) if turn.call and turn.call.tool == SUB_FINISH.name]
+        ends = [
+            n for n, turn in enumerate(turns) if turn.call and turn.call.tool == SUB_FINISH.name
+        ]
         links = {(n.turn, s.turn) for s in _slice(turns, contributing) for n in s.needs}
         apis = self.action_types(turns, contributing)
         return {

@@ -55,30 +55,29 @@ class Database:
     def describe(self, difference: Difference, codes: re.Pattern[str]) -> list[Change]:
         new, old = difference
 
-        def name(table: str | None, n: int, visiting: frozenset[tuple[str, int]]) -> object:
-            """A key to a new row stands for that row's content."""
-            if table is None or (table, n) not in new:
-                return n
-            if (table, n) in visiting:
-                return "itself"
-            content = facts(table, new[table, n], visiting | {(table, n)})
-            return f"new {hashlib.sha256(repr(content).encode()).hexdigest()[:8]}"
+        names: dict[tuple[str | None, int], str] = {}
 
-        def facts(table: str, row: Row, visiting: frozenset[tuple[str, int]]) -> list[str]:
+        def name(table: str | None, n: int) -> object:
+            """A key to a new row stands for that row's content."""
+            if table and (table, n) in new and (table, n) not in names:
+                names[table, n] = "itself"  # if its keys lead back to it
+                content = repr(facts(table, new[table, n])).encode()
+                names[table, n] = f"new {hashlib.sha256(content).hexdigest()[:8]}"
+            return names.get((table, n), n)
+
+        def facts(table: str, row: Row) -> list[str]:
             said = []
             for column, value in sorted(row.items()):
                 if value and column.endswith("_id"):
-                    value = name(self._target(table, column), value, visiting)
+                    value = name(self._target(table, column), value)
                 elif value and column.endswith("_ids"):
-                    target = self._target(table, column)
-                    value = [name(target, n, visiting) for n in json.loads(value) or ()]
+                    value = [name(self._target(table, column), n) for n in json.loads(value) or ()]
                 said.append(codes.sub("<random>", fact(column, value)))
             return said
 
-        added = [(f"new {self._app}.{t}", facts(t, row, frozenset())) for (t, _), row in new.items()]
+        added = [(f"new {self._app}.{t}", facts(t, new[t, n])) for t, n in sorted(new)]
         altered = [
-            (f"{self._app}.{t} {n}", facts(t, row, frozenset()) if row else ["deleted"])
-            for (t, n), row in old.items()
+            (f"{self._app}.{t} {n}", facts(t, row) or ["deleted"]) for (t, n), row in old.items()
         ]
         return sorted(added + altered)
 

@@ -45,7 +45,7 @@ class Journal:
         if api == COMPLETE:
             self._answer = arguments.get("answer")
         elif api != _ECHO:
-            self._results.update(map(answer_to_text, _scalars(response.json())))
+            self._results.update(map(_normal, _scalars(response.json())))
 
     def end_turn(self, wrote: bool) -> dict[str, Any]:
         """This turn's calls, the answer, and all the changes if any is new."""
@@ -57,7 +57,7 @@ class Journal:
         return state
 
     def _describe_answer(self) -> tuple[list[str], bool] | None:
-        parts = sorted(map(answer_to_text, _scalars(self._answer)))
+        parts = sorted(map(_normal, _scalars(self._answer)))
         if not any(parts):
             return None
         patterns = [re.compile(rf"(?<!\w){re.escape(part)}(?!\w)") for part in parts]
@@ -67,9 +67,14 @@ class Journal:
 
 def _arguments(request: httpx.Request) -> dict[str, Any]:
     arguments = dict(request.url.params)
-    with suppress(ValueError, TypeError):  # a login's body is a form, and others have none
+    with suppress(ValueError, TypeError, RecursionError):  # not every body is a JSON object
         arguments |= json.loads(request.content)
     return arguments
+
+
+def _normal(value: object) -> str:
+    """As the evaluator compares answers."""
+    return str(answer_to_text(str(value)))
 
 
 def _scalars(value: Any) -> Iterator[Any]:

@@ -27,7 +27,7 @@ MAX_REQUEST_BYTES = 1 << 20
 _WARM_UP = "import json\nprint([apis.supervisor.show_profile(a=1)])\napis.phone.login(a=1)['x']"
 
 
-class _Relay(httpx.BaseTransport):
+class _Relay(httpx.BaseTransport):  # type: ignore[misc]
     channel: Channel | None = None
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
@@ -60,7 +60,6 @@ def prepare(limits: Limits) -> tuple[None, Serve]:
     world.requester.reset_requests()
     with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
         os.dup2(nowhere.fileno(), 2)
-    os.environ.clear()
     restrict = confinement.prepare(limits.memory_mb) if limits.confine else None
 
     def serve(channel: Channel) -> None:

@@ -43,7 +43,9 @@ def blueprint() -> Blueprint:
 
 
 def _truth(scenario: Scenario, problem: Problem) -> Iterator[tuple[str, str]]:
-    code = "def solution(apis, requester):\n" + "".join(f"    {line}\n" for line in problem.solution)
+    code = "def solution(apis, requester):\n" + "".join(
+        f"    {line}\n" for line in problem.solution
+    )
     yield from {"solution.py": code, "compiled_solution.py": code}.items()
     yield "evaluation.py", Path(evaluation.__file__).read_text(encoding="utf-8")
     called, apps = [api for api, _ in api_calls(*statements(code))], scenarios.apps(scenario)

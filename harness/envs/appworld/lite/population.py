@@ -9,12 +9,14 @@ Row: TypeAlias = tuple[str, dict[str, Any]]
 NOW = "2023-05-18T12:00:00"
 APPS = ("spotify", "venmo", "phone", "simple_note", "todoist", "file_system", "gmail")
 _NAMES = "Ada Quill, Boris Marsh, Cleo Fenn, Dario Holt, Edith Vane, Farid Lowe"
-SONGS = "Amber Breeze Comet Drift Ember Falcon Glacier Harbor Indigo Jasper Kestrel Lantern".split()
-ARTISTS = "Maple Nimbus Onyx Pebble Quartz Raven".split()
-NOTES = "Garden Recipe Travel Budget Reading Workout".split()
-FILES = "Invoice Letter Resume Lease Receipt Diary".split()
-ALARMS = "Dentist Laundry Meeting Swimming Yoga Breakfast".split()
-WORDS = "Apple Bridge Candle Dolphin Engine Forest Guitar Island Jungle Kettle Lemon Mirror".split()
+SONGS = ["Amber", "Breeze", "Comet", "Drift", "Ember", "Falcon"]
+SONGS += ["Glacier", "Harbor", "Indigo", "Jasper", "Kestrel", "Lantern"]
+ARTISTS = ["Maple", "Nimbus", "Onyx", "Pebble", "Quartz", "Raven"]
+NOTES = ["Garden", "Recipe", "Travel", "Budget", "Reading", "Workout"]
+FILES = ["Invoice", "Letter", "Resume", "Lease", "Receipt", "Diary"]
+ALARMS = ["Dentist", "Laundry", "Meeting", "Swimming", "Yoga", "Breakfast"]
+WORDS = ["Apple", "Bridge", "Candle", "Dolphin", "Engine", "Forest"]
+WORDS += ["Guitar", "Island", "Jungle", "Kettle", "Lemon", "Mirror"]
 _GENRES = ("rock", "jazz", "pop", "classical")
 
 
@@ -54,7 +56,9 @@ class Person(NamedTuple):
         return Random(f"{self.id} {title}").choice(WORDS)
 
     def profile(self) -> dict[str, Any]:
-        return self.fields("email", "phone_number", "birthday") | {"sex": ("male", "female")[self.id % 2]}
+        return self.fields("email", "phone_number", "birthday") | {
+            "sex": ("male", "female")[self.id % 2]
+        }
 
 
 PEOPLE = [Person(n, *name.split()) for n, name in enumerate(_NAMES.split(", "), start=1)]
@@ -73,7 +77,15 @@ def shared_rows() -> Iterator[Row]:
         yield "spotify.Artist", {"name": name, "genre": genre(name)}
     for n, title in enumerate(SONGS):
         song = {"title": title, "artist_ids": [n % len(ARTISTS) + 1], "duration": 180 + 7 * n}
-        yield "spotify.Song", song | {"release_date": "2022-01-01T00:00:00", "genre": genre(title), "play_count": plays(title)}
+        yield (
+            "spotify.Song",
+            song
+            | {
+                "release_date": "2022-01-01T00:00:00",
+                "genre": genre(title),
+                "play_count": plays(title),
+            },
+        )
     for person in PEOPLE:
         yield from _accounts(person)
         yield from _belongings(person)

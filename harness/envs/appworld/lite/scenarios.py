@@ -19,7 +19,8 @@ _STEPS: dict[str, Step] = {**LOOKUPS, **DEEDS}
 _WRITERS = [name for name, deed in DEEDS.items() if "{text}" in deed.wording]
 _PRELUDE = (
     "me = apis.supervisor.show_profile()",
-    "passwords = {p['account_name']: p['password'] for p in apis.supervisor.show_account_passwords()}",
+    "passwords = {p['account_name']: p['password'] "
+    "for p in apis.supervisor.show_account_passwords()}",
 )
 
 
@@ -52,7 +53,12 @@ def scenarios() -> dict[str, list[Scenario]]:
     """No two have the same steps, in any order."""
     rng, chains = Random(0), dict[frozenset[str], Scenario]()
     deeds, lookups = list(DEEDS), list(LOOKUPS)
-    shapes = [[deeds, deeds]] * 2 + [[lookups, _WRITERS], [deeds, lookups], [deeds] * 3, [deeds, lookups, _WRITERS]]
+    shapes = [[deeds, deeds]] * 2 + [
+        [lookups, _WRITERS],
+        [deeds, lookups],
+        [deeds] * 3,
+        [deeds, lookups, _WRITERS],
+    ]
     while len(chains) < sum(CHAINS.values()):
         chain = tuple(map(rng.choice, rng.choice(shapes)))
         if len({_STEPS[name].app for name in chain}) == len(chain):

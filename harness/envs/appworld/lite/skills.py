@@ -27,9 +27,27 @@ class Slots:
     @classmethod
     def draw(cls, me: Person, rng: Random) -> Self:
         friends = [person for person in world.PEOPLE if person != me]
-        lists = (world.SONGS, world.ARTISTS, world.NOTES, world.FILES, world.ALARMS, *[world.WORDS] * 2)
+        lists = (
+            world.SONGS,
+            world.ARTISTS,
+            world.NOTES,
+            world.FILES,
+            world.ALARMS,
+            *[world.WORDS] * 2,
+        )
         song, artist, note, file, alarm, name, word = map(rng.choice, lists)
-        return cls(me, rng.choice(friends), song, artist, note, file, alarm, name, word, rng.randint(10, 21))
+        return cls(
+            me,
+            rng.choice(friends),
+            song,
+            artist,
+            note,
+            file,
+            alarm,
+            name,
+            word,
+            rng.randint(10, 21),
+        )
 
     def fields(self) -> dict[str, Any]:
         """Also the ids that tests need."""
@@ -64,7 +82,9 @@ class Deed(Step):
 
 _SONG = "song = apis.spotify.search_songs(query='{song}')[0]\n"
 _NOTE = "note = apis.simple_note.search_notes(query='{note}', access_token=simple_note)[0]\n"
-_CONTACT = "contact = apis.phone.search_contacts(query='{friend.first_name}', access_token=phone)[0]\n"
+_CONTACT = (
+    "contact = apis.phone.search_contacts(query='{friend.first_name}', access_token=phone)[0]\n"
+)
 _PAYEE = "payee = apis.venmo.search_users(query='{friend.first_name}', access_token=venmo)[0]\n"
 _OWN_SONG = {"user_id": "{me.id}", "song_id": "{song_id}"}
 _PAYMENT = {"sender_id": "{me.id}", "receiver_id": "{friend.id}", "amount": "{number}.0"}
@@ -245,7 +265,12 @@ DEEDS = {
         "apis.gmail.send_email(email_addresses=[reader['email']], subject='{name}', body={text}, "
         "access_token=gmail)",
         "added gmail.Email",
-        {"sender_id": "{me.id}", "recipient_ids": "[{friend.id}]", "subject": "{name}", "body": "{text}"},
+        {
+            "sender_id": "{me.id}",
+            "recipient_ids": "[{friend.id}]",
+            "subject": "{name}",
+            "body": "{text}",
+        },
         _MAIL,
     ),
 }
