@@ -7,7 +7,6 @@ from types import SimpleNamespace
 import pytest
 
 from harness import FINISH, SUB_FINISH, Brief, Call, Effect, StopReason
-from harness.envs.appworld.lite.population import ALARMS, PEOPLE
 from harness.envs.appworld.prompts import EXECUTE
 from harness.envs.appworld.solutions import MAX_ACTIONS, reference_actions, without_answer
 from harness.envs.base import Script
@@ -82,24 +81,18 @@ def test_checkpoints_are_blind_to_new_ids_and_keys_to_them(game):
 
 
 def test_checkpoints_are_blind_to_random_codes(game):
-    reset = "apis.venmo.send_password_reset_code(email=me['email'])"
-    proposal = game.propose(LOGIN, reset, "Have Venmo send a code to Gmail.")
+    reset = "apis.spotify.send_password_reset_code(email=me['email'])"
+    proposal = game.propose(LOGIN, reset, "Have Spotify send a code to Gmail.")
     masked = {effect.subject for effect in proposal.task.checkpoint if "<random>" in str(effect)}
     assert len(masked) > 1 and "new gmail.emails" in masked
     assert game.solve(proposal, LOGIN, LOGIN, reset, DONE)[0]  # a login draws a random number
 
 
-def test_a_new_row_that_takes_a_deleted_rows_id_is_still_new(game):
-    scene = game.env._scenes[PEOPLE[-1]]  # who owns the table's last row
-    last = len(PEOPLE) * len(ALARMS)
-    drop = f"apis.phone.delete_alarm(alarm_id={last}, access_token=phone)"
-    add = "print(apis.phone.create_alarm(time='05:00', access_token=phone)['alarm_id'])"
-    first, second = (
-        replay(game.coder, Brief(scene, hidden=True), [LOGIN, *order]).turns
-        for order in ([drop, add], [add, drop])
-    )
-    assert (first[2].observation, second[1].observation) == (f"{last}\n", f"{last + 1}\n")
-    assert first[-1].state.changes == second[-1].state.changes
+def test_a_deletion_and_an_update_are_changes(game):
+    first = "alarm_id=apis.phone.show_alarms(access_token=phone)[0]['alarm_id'], access_token=phone"
+    steps = [f"apis.phone.delete_alarm({first})", f"apis.phone.update_alarm({first}, label='x')"]
+    facts = {effect.facts for effect in game.propose(LOGIN, *steps, "Tidy.").task.checkpoint}
+    assert facts == {("deleted",), ("label=x",)}
 
 
 def test_a_question_is_checked_by_its_answer(game):

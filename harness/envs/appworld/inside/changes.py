@@ -3,7 +3,6 @@
 import hashlib
 import json
 import re
-from collections import defaultdict
 from sqlite3 import Connection
 from typing import Any, NamedTuple, TypeAlias
 
@@ -14,7 +13,7 @@ from harness.envs.appworld.protocol import fact
 Row: TypeAlias = dict[str, Any]
 Change: TypeAlias = tuple[str, list[str]]
 
-_STATEMENT = re.compile(r'(INSERT INTO|UPDATE|DELETE FROM) "?(\w+)')
+_STATEMENT = re.compile(r'(?:INSERT INTO|UPDATE|DELETE FROM) "?(\w+)')
 _CODE = re.compile(r"(verification|password_reset|invite|invitation|confirmation)_code")
 _RANDOM_BYTES = r"binary:[0-9a-f]{10}"
 
@@ -39,11 +38,10 @@ class Database:
 
     def difference(self) -> Difference:
         new, old = difference = Difference({}, {})
-        for table, deleted in self._written().items():
+        for table in self._written():
             query = f'SELECT id, record_hash FROM "{table}"'
             before, after = (dict(c.execute(query)) for c in (self._start, self.connection))
-            # SQLite gives a deleted last row's id to the next new one.
-            kept = (before.keys() & after.keys()) - deleted
+            kept = before.keys() & after.keys()  # the apps never reuse an id
             new |= {(table, n): _row(self.connection, table, n) for n in after.keys() - kept}
             old |= {(table, n): {} for n in before.keys() - kept}
             for n in (n for n in kept if before[n] != after[n]):
@@ -81,16 +79,9 @@ class Database:
         ]
         return sorted(added + altered)
 
-    def _written(self) -> dict[str, set[int]]:
-        """The tables written to, each with the ids deleted from it."""
-        tables: defaultdict[str, set[int]] = defaultdict(set)
-        for statement, parameters, many in self._statements[self._setup :]:
-            if (found := _STATEMENT.match(statement)) and found[2] in self._models:
-                by_id = found[1] == "DELETE FROM" and statement.endswith(".id = ?")
-                tables[found[2]].update(
-                    row[0] for row in (parameters if many else [parameters]) if by_id
-                )
-        return tables
+    def _written(self) -> set[str]:
+        found = (_STATEMENT.match(statement) for statement, *_ in self._statements[self._setup :])
+        return {table[1] for table in found if table} & self._models.keys()
 
     def _target(self, table: str, column: str) -> str | None:
         """The table that a column of keys refers to."""

@@ -89,6 +89,9 @@ def shared_rows() -> Iterator[Row]:
     for person in PEOPLE:
         yield from _accounts(person)
         yield from _belongings(person)
+    # An app mails its notices, such as codes, only if it has such an account.
+    sender = {"first_name": "Spotify", "last_name": "Notifications", "password": "not a person's"}
+    yield "gmail.User", sender | {"email": "notifications@spotify.com"}
 
 
 def task_rows(person: Person, instruction: str) -> Iterator[Row]:
