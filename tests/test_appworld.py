@@ -242,6 +242,19 @@ def test_remembered_episodes_equal_played_ones(apps):
     assert apps.pool.workers[-1].opened == opened
 
 
+def test_several_workers_play_the_same_episodes(coder, apps):
+    task = apps.task("pay_1")
+    calls = [Call("execute", code) for code in solution(apps, task)]
+
+    async def group(coder):
+        return await asyncio.gather(*(coder.replay(Script(Brief(task), calls)) for _ in range(4)))
+
+    with AppWorldLite(LiteSettings(workers=2)) as env:
+        episodes = asyncio.run(group(Agent(env, coder.chat, coder.settings)))
+        assert len(env.pool.workers) == 2
+    assert episodes == asyncio.run(group(coder)) and episodes[0].success
+
+
 def test_a_prompt_file_is_filled_in_for_each_task(apps, agent, tmp_path):
     def system(template, **brief):
         (tmp_path / "prompt.txt").write_text(template)

@@ -1,6 +1,9 @@
 """What the model's code cannot do, to files, secrets and sockets that these tests plant."""
 
+import asyncio
 import json
+import os
+import signal
 import socket
 import time
 from contextlib import suppress
@@ -177,17 +180,34 @@ def test_it_refuses_to_run_where_it_cannot_confine(confined, monkeypatch):
     AppWorldLite(LiteSettings(confine=False)).prepare()
 
 
+def processes(worker):
+    """The living ones of its group, oldest first."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            state, _, group, *rest = path.read_text().rpartition(")")[2].split()
+            if state != "Z" and int(group) == worker.process.pid:
+                found.append((int(rest[16]), int(path.parent.name)))
+    return [pid for _, pid in sorted(found)]
+
+
+def test_an_api_call_that_never_returns_fails_only_its_episode(confined):
+    async def run():
+        session = await confined.open(confined.task("birthday_1"))
+        os.kill(processes(confined.pool.workers[-1])[-1], signal.SIGSTOP)  # this episode's world
+        seen = await session.step(DONE)
+        await session.close()
+        return seen
+
+    seen = asyncio.run(run())
+    assert "did not return" in seen.text and seen.done and not seen.success
+    attempt(confined, "pass")
+
+
 def test_no_process_outlives_its_episode_or_the_environment(unconfined):
     def settles_at(count):
         for _ in range(300):
-            states = []
-            for path in Path("/proc").glob("[0-9]*/stat"):
-                with suppress(OSError):
-                    states.append(path.read_text().rpartition(")")[2].split())
-            if (
-                sum(state != "Z" and int(group) == worker for state, _, group, *_ in states)
-                == count
-            ):
+            if len(processes(worker)) == count:
                 return True
             time.sleep(0.1)
         return False
@@ -195,7 +215,7 @@ def test_no_process_outlives_its_episode_or_the_environment(unconfined):
     unconfined.close()  # the next episode gets a new worker
     for _ in range(3):
         attempt(unconfined, "pass")
-    worker = unconfined.pool.workers[-1].process.pid
+    worker = unconfined.pool.workers[-1]
     assert settles_at(3)  # the worker, and the parents of shells and of this task's worlds
     unconfined.close()
     assert settles_at(0)

@@ -160,6 +160,14 @@ def test_the_slice_follows_variables_and_printed_values(game):
     assert game.solve(proposal, *proposal.solution, DONE)[0]
 
 
+def test_the_slice_follows_a_call_through_a_helper(game):
+    helper = f"def like(song):\n    {LIKE('song')}\nlike(chosen)"
+    deep = "x = " + " + ".join(["1"] * 600)
+    proposal = game.propose(login("spotify"), "chosen = 3", deep, helper, "Like a song.")
+    assert proposal.contributing == {0, 1, 3} and "spotify.like_song" in proposal.action_types
+    assert without_answer([deep, DONE]) == (DONE,)
+
+
 def test_a_one_shot_task_is_checked_by_its_calls(game):
     def written(text):
         script = Script(game.env.prompts.one_shot_brief(game.scene), [Call(FINISH.name, text)])

@@ -43,7 +43,10 @@ def _graph(turns: Sequence[Turn]) -> Iterator[Statement]:
         if not (turn.call and turn.call.tool == EXECUTE.name):
             continue
         trees = statements(turn.call.argument)
-        named = [{api for api, _ in api_calls(tree)} for tree in trees]
+        named = [
+            set() if isinstance(tree, ast.FunctionDef) else {api for api, _ in api_calls(tree)}
+            for tree in trees
+        ]
         # A call through a helper or an alias cannot be placed, so any other call may be it.
         unplaced = [call for call in calls if not any(call.api in apis for apis in named)]
         printers = []

@@ -9,7 +9,9 @@ def statements(code: str) -> list[ast.stmt]:
     """None, if it is not Python."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.parse(code.strip()).body
+            tree = ast.parse(code.strip())
+        ast.unparse(tree)  # what is too deep or too long for this would fail later
+        return tree.body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return []
 

@@ -40,6 +40,7 @@ class AppWorldLite(AppWorld):
         blueprint().build(root)
 
     def script(self, task: Task, rng: Random, progress: float) -> Script:
+        """In a scene of its own choice, so that few tasks need to stay loaded."""
         return write_script(self._scenes, rng, progress)
 
     def _line(self) -> Line:
