@@ -188,3 +188,21 @@ def test_evaluation_cannot_reach_reference_actions(tmp_path):
             context.reference_actions(task)
         with pytest.raises(HarnessError, match="training tasks only"):
             asyncio.run(context.sample("solver", [Brief(task)], 1))
+
+
+@pytest.mark.parametrize(
+    ("method", "settings"),
+    [
+        ("actguide", {"tasks_per_step": 2, "noise": 0.5}),
+        ("explorer_guide", {"solver_tasks": 2, "train_proposer": False}),
+    ],
+)
+def test_a_plan_shows_only_what_the_environment_allows(method, settings):
+    class Discreet(AlfWorldLite):
+        def plan(self, actions):
+            return tuple(action.upper() for action in actions)
+
+    settings = settings | {"group_size": 2, "guide": "always", "level": "fixed"}
+    context = one_step(method, {f"{method}.{k}": v for k, v in settings.items()}, Discreet())
+    shown = [action for _, brief, _ in context.asked for action in brief.plan]
+    assert shown and all(action.isupper() for action in shown)

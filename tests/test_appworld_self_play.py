@@ -162,10 +162,8 @@ def test_the_slice_follows_variables_and_printed_values(game):
 
 def test_the_slice_follows_a_call_through_a_helper(game):
     helper = f"def like(song):\n    {LIKE('song')}\nlike(chosen)"
-    deep = "x = " + " + ".join(["1"] * 600)
-    proposal = game.propose(login("spotify"), "chosen = 3", deep, helper, "Like a song.")
+    proposal = game.propose(login("spotify"), "chosen = 3", "other = 4", helper, "Like a song.")
     assert proposal.contributing == {0, 1, 3} and "spotify.like_song" in proposal.action_types
-    assert without_answer([deep, DONE]) == (DONE,)
 
 
 def test_a_one_shot_task_is_checked_by_its_calls(game):
@@ -188,6 +186,7 @@ def test_a_one_shot_task_is_checked_by_its_calls(game):
         (["v = f()[0]['genre']", ANSWER("v")], None),
         (["v = apis.a.b(query='Amber')[0]['genre']", ANSWER("v")], None),
         (["f(1)", DONE], ("f(1)", DONE)),
+        (["too_deep = 1" + " + 1" * 600, DONE], (DONE,)),
     ],
 )
 def test_a_plan_never_includes_the_answer(actions, plan):

@@ -196,7 +196,7 @@ def test_idling_earns_nothing_and_a_replay_matches_every_checkpoint(request, age
         assert solve(agent, proposal, "; ".join(actions)) == (True, 1)
         endless = env.prompts.proposer_brief(scene, 60)
         replay = asyncio.run(agent.replay(Script(endless, calls("; ".join(actions)))))
-        for _, checkpoint in (proposal.task, *proposal.subtasks):
+        for _, checkpoint, *_ in (proposal.task, *proposal.subtasks):
             assert any(
                 env.states.satisfies(checkpoint, replay.start, t.state) for t in replay.turns
             )
