@@ -18,6 +18,10 @@ if __name__ == "__main__":
         import scienceworld_engine
 
         results = (scienceworld_engine.measure(turns) for turns in options.turns or [20])
+    elif options.env == "appworld_lite":
+        import appworld_engine
+
+        results = [appworld_engine.measure()]
     else:
         import alfworld_engine
 

@@ -155,8 +155,15 @@ def test_remembered_replies_equal_the_engines(monkeypatch):
             await session.close()
             return seen
 
+        async def filling(last):
+            session = await env.open(env.task("boil/0"), hidden=True)
+            for command in [*FILL.split("; "), last]:
+                await session.step(command)
+            return await session.state()
+
         with env:
-            return await asyncio.gather(*map(one, range(14)))
+            late = [await filling(last) for last in ("wait1", "look around")]
+            return late + await asyncio.gather(*map(one, range(14)))
 
     remembered = asyncio.run(episodes(ScienceWorld(ScienceWorldSettings(workers=2))))
     monkeypatch.setattr(playthrough, "REMEMBERED", 0)

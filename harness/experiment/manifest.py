@@ -68,7 +68,7 @@ async def describe(
         "label": "+".join(labels),
         "start_label": start.label if start else None,
         "config": config.model_dump(mode="json"),
-        "confidential": getattr(env, "confidential", False),
+        "confidential": env.confidential,
         "split_size": len(env.tasks(tasks[0].split)),
         "hashes": hashes,
         "versions": {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},

@@ -103,6 +103,8 @@ class Engine:
             if command.isdecimal() and len(command) < 9 and int(command) < len(menu):
                 watch.before(menu[int(command)])
         result = game.step(command)
+        if watch:
+            watch.after()
         world.score = round(100 * float(result._2()))
         return str(result._1()) or NO_OUTPUT
 

@@ -64,11 +64,12 @@ class ScienceWorldStates(StateModel):
         return _vocabulary().intersection(words + [word.removesuffix("s") for word in words])
 
     def contributing(self, start: Snapshot, turns: Sequence[Turn], description: str) -> set[int]:
-        """Actions on what changed or that changed it, with the way there and any menu."""
+        """Actions on what changed or that changed it, with the way there, any menu, and waiting."""
         changed = {thing.id for thing, _ in _relevant(turns[-1].state, description)}
         found: set[int] = set()
         way: list[int] = []
         opened: list[int] = []
+        waited: list[int] = []
         before = start
         for index, turn in enumerate(turns):
             if turn.call is None or not turn.acted:
@@ -78,8 +79,11 @@ class ScienceWorldStates(StateModel):
                 way, opened = [index], []
             elif verb in ("go", "open"):
                 (way if verb == "go" else opened).append(index)
+            elif verb == "wait":
+                waited.append(index)
             if changed.intersection(after.handled) or _of(changed, after) != _of(changed, before):
                 found.update([index], way, opened, [index - 1] * (verb == "choose"))
+                found.update(waited if verb == "wait" else ())
             before = after
         return found
 

@@ -38,10 +38,13 @@ class Watch:
                 self._containers[int(thing.uuid())] = thing
                 self._follow_contents(thing, existed=True)
 
-    def changes(self) -> list[tuple[int, str, list[str], list[str]]]:
-        """Each thing that has new facts: its id, its name, all its facts, and the new ones."""
+    def after(self) -> None:
+        """Notes what has come into being, before a later action takes it for old."""
         for container in self._containers.values():
             self._follow_contents(container, existed=False)
+
+    def changes(self) -> list[tuple[int, str, list[str], list[str]]]:
+        """Each thing that has new facts: its id, its name, all its facts, and the new ones."""
         found = []
         for number, (thing, old) in self._things.items():
             if not thing.isDeleted() and (new := (facts := self._facts(thing)) - old):
