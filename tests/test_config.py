@@ -1,7 +1,10 @@
+import json
+
 import pytest
 
 from harness import HarnessError
-from harness.experiment.config import resolve
+from harness.core.run_folder import RunFolder
+from harness.experiment.config import resolve, resolve_trained
 from harness.experiment.layers import parse_assignments
 from tests.helpers import EVERY_METHOD
 
@@ -82,3 +85,18 @@ def test_a_setting_cannot_undo_the_variant_that_labels_the_scores():
 def test_a_budget_replaces_the_profiles_steps_but_not_the_users():
     flags = {"method": "zero_rl", "budget": {"tokens": 1000}}
     assert (resolve(flags).steps, resolve(flags | {"steps": 7}).steps) == (None, 7)
+
+
+@pytest.mark.parametrize(
+    ("env", "key", "value"),
+    [("appworld", "confine", False), ("appworld", "prompt_file", "x"), ("alfworld", "url", "x")],
+)
+def test_a_run_folder_cannot_grant_itself_access(tmp_path, env, key, value):
+    config = resolve({"method": "base", "env": env, env: {key: value}}).model_dump(mode="json")
+    folder = RunFolder(tmp_path)
+    manifest = {"format_version": 1, "label": "base", "config": config, "hashes": {}}
+    folder.manifest.write_text(json.dumps(manifest))
+    folder.scores.touch()
+    with pytest.raises(HarnessError, match=f"{env}.{key} = "):
+        resolve_trained(folder, {})
+    assert resolve_trained(folder, {env: {key: value}}).env_settings[key] == value

@@ -167,6 +167,8 @@ class Environment(ABC):
     """Whether an action says that the task is done. A posed goal is then checked only at it."""
     confidential: ClassVar[bool] = False
     """Whether its licence keeps its tasks and observations out of anything to be shared."""
+    needs_consent: ClassVar[tuple[str, ...]] = ()
+    """Settings that give access to the machine, and so are never taken from a run's folder."""
     nano: ClassVar[NanoRecipe] = NanoRecipe()
     states: StateModel | None = None
     max_sessions: int | None = None

@@ -108,6 +108,7 @@ def resolve_trained(trained: RunFolder, flags: Layer) -> Config:
     for key in ("method", "model", "learner", "steps", "start_from", "endpoint"):
         if flags.get(key):
             raise HarnessError(f"A run is evaluated with its own {key}.")
+    _require_consent(stored, flags)
     kept = stored.model_dump(include={"env", "profile", "model", "seed", "device", "dtype"})
     kept |= stored.model_dump(
         include={"agent", "learner", "eval"}, exclude={"eval": {"split", "tasks"}}
@@ -147,6 +148,20 @@ def _finish(settings: Layer, flags: Layer, stages: Sequence[Stage], *ignored: st
     if split not in env.all_splits():
         raise unknown("split", split, env.all_splits())
     return config.model_copy(update={"eval": config.eval.model_copy(update={"split": split})})
+
+
+def _require_consent(stored: Config, flags: Layer) -> None:
+    """The folder may be a stranger's."""
+    name = str(flags.get("env") or stored.env)
+    kind, table = environment_type(name), short_name(name)
+    restated = flags.get(table)
+    for key in kind.needs_consent if table == short_name(stored.env) else ():
+        default = kind.settings_type.model_fields[key].default
+        value = stored.env_settings.get(key, default)
+        if value != default and not (isinstance(restated, dict) and key in restated):
+            raise HarnessError(
+                f"This run had {table}.{key} = {value!r}. Choose that yourself, with --set."
+            )
 
 
 def _refuse_derived(layer: Layer) -> None:

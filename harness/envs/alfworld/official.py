@@ -35,6 +35,7 @@ class OfficialAlfWorld(AlfWorld):
 
     settings_type = OfficialSettings
     splits = SPLITS
+    needs_consent = ("url",)
 
     def __init__(self, settings: OfficialSettings | None = None) -> None:
         super().__init__(settings)

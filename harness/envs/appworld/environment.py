@@ -48,6 +48,7 @@ class AppWorld(Environment):
     idle = "pass"
     declares_completion = True
     confidential = True
+    needs_consent = ("confine", "prompt_file")
     nano = NanoRecipe("appworld", "appworld_lite", {"remember": True}, 1000, _WORDS)
     states = AppWorldStates()
 
@@ -57,7 +58,7 @@ class AppWorld(Environment):
         self._listed: dict[str, list[Task]] = {}
         if path := self.settings.prompt_file:
             try:
-                self.prompts = replace(PROMPTS, solver=path.expanduser().read_text("utf-8"))
+                self.prompts = replace(PROMPTS, solver=path.expanduser().read_text("utf-8-sig"))
             except (OSError, UnicodeError) as error:
                 raise HarnessError(f"Cannot read the prompt file: {error}") from None
 
@@ -68,6 +69,10 @@ class AppWorld(Environment):
     @abstractmethod
     def make_data(self, root: Path) -> None:
         """Put `data` in this empty folder."""
+
+    @property
+    def protocol(self) -> str:
+        return f"timeout={self.settings.timeout} output={self.settings.max_output}"
 
     @cached_property
     def root(self) -> Path:

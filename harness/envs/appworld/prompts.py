@@ -4,7 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from jinja2 import StrictUndefined, Template, TemplateError
+from jinja2 import StrictUndefined, TemplateError
+from jinja2.sandbox import SandboxedEnvironment
 
 from harness.core.errors import HarnessError
 from harness.core.types import Tool
@@ -60,7 +61,8 @@ def fill(template: str, scene: Mapping[str, Any], instruction: str) -> str:
     """With the variables that the official prompts use, under each of their names."""
     apps = [{"name": app, "description": text} for app, text in scene["app_descriptions"].items()]
     try:
-        text: str = Template(template, undefined=StrictUndefined).render(
+        compiled = SandboxedEnvironment(undefined=StrictUndefined).from_string(template)
+        text: str = compiled.render(
             instruction=instruction,
             input_str=instruction,
             supervisor=scene["supervisor"],
