@@ -4,6 +4,7 @@ import pytest
 
 from harness import HarnessError
 from harness.core.run_folder import RunFolder
+from harness.experiment.api import flags
 from harness.experiment.config import resolve, resolve_trained
 from harness.experiment.layers import parse_assignments
 from tests.helpers import EVERY_METHOD
@@ -69,9 +70,14 @@ def test_a_bad_setting_is_named(assignment, message):
         resolve(parse_assignments(["method=zero_rl", assignment]))
 
 
+def test_a_flag_that_was_not_given_hides_no_mistake():
+    with pytest.raises(HarnessError, match="budget is 3"):
+        resolve(flags({"budget": 3}, method="zero_rl", budget={"tokens": None}))
+
+
 def test_a_chain_is_expanded_and_each_stage_reads_its_own_table():
-    flags = ["method=sft_rl+actguide:released", "zero_rl.group_size=3", "actguide.noise=0.1"]
-    sft, rl, guided = resolve(parse_assignments(flags)).stages
+    given = ["method=sft_rl+actguide:released", "zero_rl.group_size=3", "actguide.noise=0.1"]
+    sft, rl, guided = resolve(parse_assignments(given)).stages
     assert [s.label for s in (sft, rl, guided)] == ["sft", "zero_rl", "actguide:released"]
     assert (rl.settings["group_size"], guided.settings["group_size"]) == (3, 8)
     assert (guided.settings["noise"], guided.settings["probes"]) == (0.1, 2)
@@ -83,8 +89,8 @@ def test_a_setting_cannot_undo_the_variant_that_labels_the_scores():
 
 
 def test_a_budget_replaces_the_profiles_steps_but_not_the_users():
-    flags = {"method": "zero_rl", "budget": {"tokens": 1000}}
-    assert (resolve(flags).steps, resolve(flags | {"steps": 7}).steps) == (None, 7)
+    given = {"method": "zero_rl", "budget": {"tokens": 1000}}
+    assert (resolve(given).steps, resolve(given | {"steps": 7}).steps) == (None, 7)
 
 
 @pytest.mark.parametrize(

@@ -97,6 +97,8 @@ def resolve(flags: Layer, file: Path | None = None) -> Config:
 def resolve_trained(trained: RunFolder, flags: Layer) -> Config:
     """A finished run's own settings, for playing its final policy again."""
     _refuse_derived(flags)
+    if trained.actions.exists():
+        raise HarnessError(f"{trained.path} holds collected data, not a run.")
     stored = validate(Config, trained.read_manifest().get("config"))
     has_adapter = finished_adapter(trained).is_dir()
     if stored.endpoint.url:  # or a stranger's folder could choose where the key is sent

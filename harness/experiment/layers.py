@@ -68,7 +68,8 @@ def merge(under: Layer, over: Layer) -> dict[str, Any]:
     for key, value in over.items():
         if isinstance(value, Mapping):
             below = merged.get(key)
-            merged[key] = merge(below if isinstance(below, Mapping) else {}, value)
+            table = merge(below if isinstance(below, Mapping) else {}, value)
+            merged[key] = table if table or below is None else below
         elif value is not None:
             merged[key] = value
     return merged

@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache, partial
 from random import Random
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from harness.core.errors import HarnessError, unknown
 from harness.core.files import cache_folder, write_text
@@ -37,6 +37,11 @@ class ScienceWorldSettings(Settings):
         None, ge=1, description="The most of each task to train on."
     )
     workers: int = Field(1, ge=1, le=256, description="JVMs. With one, a run repeats exactly.")
+
+    @field_validator("simplifications", mode="before")
+    @classmethod
+    def _split_as_the_jar_does(cls, value: object) -> object:
+        return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
 class ScienceWorldSession(Session):
