@@ -175,3 +175,9 @@ def test_a_models_wins_are_collected_and_are_what_methods_train_on(lite, tmp_pat
         harness.run("sft+actguide:always_on:fixed_ratio", **options)
     assert weights_hash(folder.adapter) == trained
     assert harness.collect(result.folder, out=tmp_path / "again", tasks=6).won > 0
+
+
+def test_a_model_named_in_the_settings_is_the_one_collected_from(tmp_path):
+    by_flag = harness.collect(out=tmp_path / "flag", model="nano", tasks=4)
+    by_setting = harness.collect(out=tmp_path / "set", settings={"model": "nano"}, tasks=4)
+    assert by_setting.demonstrations.read_text() == by_flag.demonstrations.read_text()

@@ -96,8 +96,9 @@ def collect(
     """Keep winning episodes of a run, a model, an endpoint or else the scripted demonstrator."""
     from harness.experiment.collect import collect
 
-    config = _player(run, model, endpoint, flags(settings, env=env, profile=profile, seed=seed))
-    scripted = run is None and model is None and not (config.start_from or config.endpoint.url)
+    named = flags(settings, env=env, profile=profile, seed=seed)
+    config = _player(run, model, endpoint, named)
+    scripted = run is None and not (model or "model" in named or config.start_from)
     with config.environment() as world:
         folder = Path(out).expanduser()
         return _wait(collect(config, world, folder, tasks, attempts, scripted=scripted))
