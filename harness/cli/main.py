@@ -1,13 +1,25 @@
 """Arguments in, one library call, output out. Heavy imports wait until a command needs them."""
 
 import asyncio
-import json
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from harness.cli import inspection, results
+from harness.cli.options import (
+    Endpoint,
+    Env,
+    EvalTasks,
+    Json,
+    Model,
+    Out,
+    Profile,
+    RunDir,
+    Seed,
+    Set,
+)
 from harness.core.errors import HarnessError
 from harness.envs.base import Environment, Finding
 from harness.experiment import api
@@ -21,22 +33,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-Env = Annotated[str | None, typer.Option(help="A name from `list`, or FILE.py:ClassName.")]
-Model = Annotated[str | None, typer.Option(help="nano, a folder, or a Hugging Face name.")]
-Profile = Annotated[str | None, typer.Option(help="The defaults to start from: cpu.")]
-Seed = Annotated[int | None, typer.Option(help="0 unless given.")]
-EvalTasks = Annotated[int | None, typer.Option(help="Evaluate a fixed subset of this size.")]
-Out = Annotated[Path | None, typer.Option(help="The folder to write; the same command resumes it.")]
-Set = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="One setting, such as agent.max_turns=30."),
-]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Endpoint = Annotated[
-    str | None, typer.Option(help="An OpenAI-compatible URL; its key is in OPENAI_API_KEY.")
-]
-RunDir = Annotated[Path | None, typer.Argument(help="A finished run.")]
+app.add_typer(results.app)
+app.add_typer(inspection.app)
 
 
 @app.command("run")
@@ -159,26 +157,6 @@ def list_command(
     from harness.cli.listing import show
 
     show(name, as_json)
-
-
-@app.command("compare")
-def compare_command(baseline: Path, candidate: Path, as_json: Json = False) -> None:
-    """Compare two run folders or score files; exit 1 on a regression."""
-    from harness.evaluation.scores import read_scores
-    from harness.evaluation.statistics import paired_difference, success_rate
-
-    first, second = read_scores(baseline), read_scores(candidate)
-    result = paired_difference(first, second)
-    before, after = success_rate(first.success), success_rate(second.success)
-    if as_json:
-        rates = {"baseline": before.mean, "candidate": after.mean, "tasks": len(first.tasks)}
-        print(json.dumps(result._asdict() | {"regression": result.regression} | rates))
-    else:
-        print(f"Success (%) on {len(first.tasks)} tasks of {first.env} {first.split}")
-        print(f"  baseline   {before}  {first.method}\n  candidate  {after}  {second.method}")
-        print(f"Difference: {result}, paired by task; it does not cover other training seeds.")
-        print("Regression." if result.regression else "No regression.")
-    raise typer.Exit(int(result.regression))
 
 
 @app.command("play")

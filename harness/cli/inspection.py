@@ -1,0 +1,5 @@
+"""Commands that look inside one run."""
+
+import typer
+
+app = typer.Typer()
