@@ -17,8 +17,10 @@ class RunFolder:
         self.path = path
         self.manifest = path / "manifest.json"
         self.metrics = path / "metrics.jsonl"
-        self.scores = path / "scores.csv"
-        self.base_scores = path / "base_scores.csv"
+        # A leaderboard keeps its scores compressed.
+        suffix = ".csv.gz" if (path / "scores.csv.gz").exists() else ".csv"
+        self.scores = path / f"scores{suffix}"
+        self.base_scores = path / f"base_scores{suffix}"
         self.adapter = path / "adapter"
         self.stages = path / "stages"
         self.checkpoints = path / "checkpoints"
@@ -49,22 +51,6 @@ class RunFolder:
     def read_metrics(self) -> list[dict[str, float]]:
         lines = self.metrics.read_bytes().splitlines() if self.metrics.exists() else []
         return [json.loads(line) for line in lines]
-
-    def describe_cost(self) -> str | None:
-        """Of this run's own training."""
-        last = (self.read_metrics() or [{}])[-1]
-        if "cost/tokens" not in last:
-            return None
-        parts = {
-            "steps" if last["step"] > 1 else "step": last["step"],
-            "episodes": last["cost/episodes"],
-            "sampled tokens": last["cost/sampled_tokens"],
-            "demonstration tokens": last["cost/demonstration_tokens"],
-            "s": last["cost/seconds"],
-        }
-        cost = ", ".join(f"{amount:,.0f} {unit}" for unit, amount in parts.items() if amount)
-        started = self.read_manifest()["config"]["start_from"]
-        return f"{cost}, not counting the adapter that it started from" if started else cost
 
     def write_records(self, kind: str, label: str, records: Iterable[Mapping[str, object]]) -> None:
         text = "".join(json.dumps(record) + "\n" for record in records)

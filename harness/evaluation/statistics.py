@@ -1,20 +1,22 @@
 """Estimates from score grids, in percentage points."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-from scipy.special import stdtrit
+from scipy.special import expit, logit
 
-from harness.core.errors import HarnessError
-from harness.evaluation.scores import Scores
+from harness.evaluation.scores import BASE, Scores, require_comparable
+from harness.evaluation.uncertainty import Uncertainty, by_unit, uncertainty
+
+TAIL = 0.025
+ONE_SEED = "With one training seed, an interval speaks only for evaluation noise."
 
 
 class Rate(NamedTuple):
     mean: float
     deviation: float | None
     """The standard deviation over sample passes; None with a single pass."""
+    ci_low: float
+    ci_high: float
 
     def __str__(self) -> str:
         spread = "" if self.deviation is None else f" ± {self.deviation:.1f}"
@@ -25,59 +27,51 @@ class Difference(NamedTuple):
     difference: float
     ci_low: float
     ci_high: float
+    covers_seeds: bool
+    """Whether the interval allows for other training seeds, or there was no training."""
 
     @property
-    def regression(self) -> bool:
-        return self.ci_high < 0
+    def direction(self) -> Literal["higher", "lower", "undecided"]:
+        return "higher" if self.ci_low > 0 else "lower" if self.ci_high < 0 else "undecided"
 
     def __str__(self) -> str:
         return "{:+.1f} points (95% interval {:+.1f} to {:+.1f})".format(*self)
 
 
-def success_rate(success: NDArray[np.float64]) -> Rate:
-    """A pass is one sample of every task. `success` is [seeds, tasks, samples]."""
-    passes = 100 * success.mean(axis=(0, 1))
-    return Rate(float(passes.mean()), float(passes.std(ddof=1)) if len(passes) > 1 else None)
+def rate(scores: Scores) -> Rate:
+    """A pass is one sample of every task, for every seed."""
+    passes = scores.success.mean(axis=(0, 1))
+    mean, deviation = float(passes.mean()), passes.std(ddof=1) if len(passes) > 1 else None
+    table = by_unit(scores.success, _units(scores))
+    error = uncertainty(table.mean(axis=0), [] if scores.method == BASE else [table])
+    low, high = mean - error.margin(TAIL, mean), mean + error.margin(TAIL, 1 - mean)
+    if not error.uniform:  # on the logit scale, which holds its coverage near 0 and 100%
+        reach = error.margin(TAIL) / (mean * (1 - mean))
+        low, high = (float(expit(logit(mean) + side * reach)) for side in (-1, 1))
+    spread = None if deviation is None else 100 * float(deviation)
+    return Rate(100 * mean, spread, 100 * max(low, 0), 100 * min(high, 1))
 
 
-def scenario_rate(scores: Scores) -> Rate | None:
-    """The share of scenarios whose tasks all succeed within one pass: AppWorld's SGC."""
-    if not scores.scenarios:
-        return None
-    names = np.array(scores.scenarios)
-    whole = [scores.success[:, names == name].min(axis=1) for name in np.unique(names)]
-    return success_rate(np.stack(whole, axis=1))
+def difference(baseline: Scores, candidate: Scores, family: int = 1) -> Difference:
+    """Candidate minus baseline. `family` such intervals hold together (Bonferroni)."""
+    mean, error = paired_change(baseline, candidate)
+    low = max(mean - error.margin(TAIL / family, 1 + mean), -1)
+    high = min(mean + error.margin(TAIL / family, 1 - mean), 1)
+    covers_seeds = error.seeds is not None or baseline.method == candidate.method == BASE
+    return Difference(100 * mean, 100 * low, 100 * high, covers_seeds)
 
 
-def score_shares(scores: Scores) -> NDArray[np.float64] | None:
-    """Partial scores from 0 to 1, to be averaged like successes. A negative score counts as 0."""
-    return None if scores.score is None else scores.score.clip(min=0) / 100
+def paired_change(baseline: Scores, candidate: Scores) -> tuple[float, Uncertainty]:
+    """As a share, not in points. Tasks are paired; seeds are not."""
+    require_comparable(baseline, candidate)
+    units = _units(candidate if candidate.has_scenarios else baseline)
+    sides = [(side, by_unit(side.success, units)) for side in (baseline, candidate)]
+    before, after = (table.mean(axis=0) for _, table in sides)
+    trained = [table for side, table in sides if side.method != BASE]
+    mean = float(candidate.success.mean() - baseline.success.mean())
+    return mean, uncertainty(after - before, trained)
 
 
-def rates_by_kind(kinds: Sequence[str], shares: NDArray[np.float64]) -> dict[str, Rate]:
-    names = np.array(kinds)
-    return {kind: success_rate(shares[:, names == kind]) for kind in sorted(set(kinds))}
-
-
-def paired_difference(baseline: Scores, candidate: Scores) -> Difference:
-    """Student's interval with the task as the unit; it does not cover other training seeds."""
-    _require_comparable(baseline, candidate)
-    gains = 100 * (candidate.success.mean(axis=(0, 2)) - baseline.success.mean(axis=(0, 2)))
-    mean, count = float(gains.mean()), len(gains)
-    if np.ptp(gains) > 1e-9:
-        margin = float(stdtrit(count - 1, 0.975) * gains.std(ddof=1) / count**0.5)
-        return Difference(mean, max(mean - margin, -100.0), min(mean + margin, 100.0))
-    # Equal gains do not prove certainty: this share of tasks could differ and have been missed.
-    unseen = 1 - 0.025 ** (1 / count)
-    return Difference(mean, mean - unseen * (100 + mean), mean + unseen * (100 - mean))
-
-
-def _require_comparable(baseline: Scores, candidate: Scores) -> None:
-    for field in ("env", "split", "protocol"):
-        first, second = getattr(baseline, field), getattr(candidate, field)
-        if first and second and first != second:
-            raise HarnessError(f"Not comparable: the {field} is {first!r} against {second!r}.")
-    if unshared := sorted(set(baseline.tasks) ^ set(candidate.tasks)):
-        raise HarnessError(
-            f"Not comparable: {len(unshared)} tasks are on one side only, such as {unshared[0]}."
-        )
+def _units(scores: Scores) -> list[str]:
+    by_scenario = scores.has_scenarios
+    return [task.scenario if by_scenario else task.id for task in scores.tasks]

@@ -20,7 +20,7 @@ from harness.rollout.loop import AgentSettings
 from harness.sampling.settings import EndpointSettings
 from harness.training.settings import LearnerSettings
 
-_DERIVED = ("stages", "env_settings")
+_DERIVED = ("stages", "env_settings", "chosen")
 
 
 class DataSettings(Settings):
@@ -52,6 +52,8 @@ class Config(Settings):
     endpoint: EndpointSettings = EndpointSettings()
     stages: list[Stage] = Field(default_factory=list)
     env_settings: dict[str, Any] = Field(default_factory=dict)
+    chosen: dict[str, Any] = Field(default_factory=dict, exclude=True)
+    """The settings that the user gave, which resolve to this again."""
 
     def environment(self) -> Environment:
         return make_environment(self.env, self.env_settings)
@@ -78,7 +80,7 @@ def resolve(flags: Layer, file: Path | None = None) -> Config:
         if "model" not in chosen:
             raise HarnessError("Name the endpoint's model with --model.")
     stages = resolve_stages(str(chosen["method"]), defaults, chosen)
-    config = _finish(merge(defaults, chosen), flags, stages)
+    config = _finish(defaults, chosen, flags, stages)
     if config.endpoint.url and (stages or config.start_from):
         raise HarnessError("An endpoint cannot be trained or given an adapter.")
     if not stages:
@@ -117,7 +119,7 @@ def resolve_trained(trained: RunFolder, flags: Layer) -> Config:
     )
     kept |= {short_name(stored.env): stored.env_settings, "method": "base", "steps": 0}
     kept["start_from"] = trained.path if has_adapter else None
-    return _finish(merge(kept, flags), flags, [], short_name(stored.env))
+    return _finish({}, merge(kept, flags), flags, [], short_name(stored.env))
 
 
 def environment_from(flags: Layer, *, for_nano: bool = False) -> Environment:
@@ -131,8 +133,11 @@ def environment_from(flags: Layer, *, for_nano: bool = False) -> Environment:
     return make_environment(name, merge(defaults, flags).get(short_name(name), {}))
 
 
-def _finish(settings: Layer, flags: Layer, stages: Sequence[Stage], *ignored: str) -> Config:
+def _finish(
+    defaults: Layer, chosen: Layer, flags: Layer, stages: Sequence[Stage], *ignored: str
+) -> Config:
     """Validate, with the environment's table. A file may hold tables for other plug-ins too."""
+    settings = merge(defaults, chosen)
     env, own = environment_type(str(settings["env"])), short_name(settings["env"])
     used = {own, *(short_name(stage.method) for stage in stages)}
     plugins = installed("method").names | installed("environment").names
@@ -145,7 +150,9 @@ def _finish(settings: Layer, flags: Layer, stages: Sequence[Stage], *ignored: st
         raise unknown("setting", name, Config.model_fields.keys() - _DERIVED | used)
     env_settings = validate(env.settings_type, settings.get(own, {}), own)
     fields = {key: value for key, value in settings.items() if key in Config.model_fields}
-    config = validate(Config, fields | {"env_settings": env_settings.model_dump(mode="json")})
+    fields["env_settings"] = env_settings.model_dump(mode="json")
+    fields["chosen"] = {k: v for k, v in chosen.items() if k in Config.model_fields or k in used}
+    config = validate(Config, fields | {"stages": stages})
     split = config.eval.split or env.splits.test
     if split not in env.all_splits():
         raise unknown("split", split, env.all_splits())

@@ -1,12 +1,10 @@
 """What a run is, and the claim on its folder."""
 
 import json
-import platform
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
-from importlib.metadata import version
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -16,20 +14,17 @@ from harness.core.files import PARTIAL_PREFIX, write_text
 from harness.core.plugins import code_hash, short_name
 from harness.core.run_folder import FORMAT_VERSION, RunFolder
 from harness.core.seeds import digest, file_hash
+from harness.core.stored_run import essentials
 from harness.core.types import Task
 from harness.envs.base import Environment
 from harness.experiment.config import Config
 from harness.experiment.data_file import require_readable
 from harness.experiment.nano import ensure_nano, locate_model
+from harness.experiment.provenance import command_line, versions
 from harness.experiment.stages import method_label
 from harness.models.locate import NANO, template_hash, weights_hash
 
-_PACKAGES = ("agent-rl-harness", "torch", "transformers", "peft")
 _LOCK = ".lock"
-_INCIDENTAL = {
-    *("start_from", "data.actions", "data.demonstrations"),  # their content is hashed
-    *("endpoint.key_variable", "endpoint.retries", "endpoint.timeout", "agent.concurrency"),
-}
 
 
 async def describe(
@@ -61,23 +56,24 @@ async def describe(
             raise HarnessError(
                 f"{start.adapter} was trained on other weights than {config.model}'s."
             )
-    labels = [start.label] if start else []
+    labels = [start.origin["label"]] if start else []
     labels += [method_label(config.method)] if config.stages or not start else []
     return {
         "format_version": FORMAT_VERSION,
         "label": "+".join(labels),
-        "start_label": start.label if start else None,
+        "origin": start.origin if start else None,
+        "command": command_line(config.chosen),
         "config": config.model_dump(mode="json"),
         "confidential": env.confidential,
         "split_size": len(env.tasks(tasks[0].split)),
         "hashes": hashes,
-        "versions": {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
+        "versions": versions(),
     }
 
 
 def identity(manifest: Mapping[str, Any]) -> str:
     """Of all that matters, so that the same command resumes and another starts anew."""
-    return digest(_essentials(manifest))[:6]
+    return digest(essentials(manifest))[:6]
 
 
 @contextmanager
@@ -114,26 +110,10 @@ def claim(folder: RunFolder, manifest: Mapping[str, Any]) -> Iterator[None]:
 
 
 def _require_same(folder: RunFolder, manifest: Mapping[str, Any]) -> None:
-    stored, wanted = _essentials(folder.read_manifest()), _essentials(manifest)
+    stored, wanted = essentials(folder.read_manifest()), essentials(manifest)
     for key in stored | wanted:
         if stored.get(key) != wanted.get(key):
             raise HarnessError(
                 f"{folder.path} holds another run: {key} is {stored.get(key)!r} there and "
                 f"{wanted.get(key)!r} here. Choose another --out."
             )
-
-
-def _essentials(manifest: Mapping[str, Any]) -> dict[str, object]:
-    flat = _flatten(manifest["config"] | {"hashes": manifest["hashes"]})
-    return {key: value for key, value in flat.items() if key not in _INCIDENTAL}
-
-
-def _flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, object]:
-    flat: dict[str, object] = {}
-    for key, value in table.items():
-        if isinstance(value, list):
-            value = {str(number): part for number, part in enumerate(value, start=1)}
-        flat |= (
-            _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-        )
-    return flat

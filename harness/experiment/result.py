@@ -4,15 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.core.run_folder import RunFolder
-from harness.evaluation.scores import read_scores
-from harness.evaluation.statistics import (
-    Difference,
-    Rate,
-    paired_difference,
-    scenario_rate,
-    score_shares,
-    success_rate,
-)
+from harness.core.stored_run import StoredRun
+from harness.evaluation.score_file import read_scores
+from harness.evaluation.statistics import Difference, Rate, difference, rate
 from harness.experiment.method import SOLVER
 
 
@@ -34,11 +28,11 @@ class Result:
 
 
 def read_result(folder: RunFolder) -> Result:
-    manifest, final = folder.read_manifest(), read_scores(folder.scores)
-    base = read_scores(folder.base_scores) if folder.base_scores.exists() else None
-    after, before = success_rate(final.success), success_rate(base.success) if base else None
-    change = paired_difference(base, final) if base else None
-    metrics = folder.read_metrics()
+    run, (final,) = StoredRun(folder), read_scores(folder.scores)
+    manifest, metrics = run.manifest, run.metrics
+    base = read_scores(folder.base_scores)[0] if folder.base_scores.exists() else None
+    after, before = rate(final), rate(base) if base else None
+    change = difference(base, final) if base else None
 
     _, tasks, samples = final.success.shape
     total, model = manifest["split_size"], manifest["config"]["model"]
@@ -50,13 +44,11 @@ def read_result(folder: RunFolder) -> Result:
     else:
         lines += [f"  {after}  {final.method}"]
     both = [scores for scores in (base, final) if scores]
-    if final.score is not None:
-        means = (success_rate(shares) for s in both if (shares := score_shares(s)) is not None)
-        lines += [f"  score   {' to '.join(map(str, means))}  the benchmark's own, out of 100"]
-    if final.scenarios:
-        rates = " to ".join(str(scenario_rate(scores)) for scores in both)
-        lines += [f"  SGC     {rates}  whole scenarios; success is TGC"]
-    if cost := folder.describe_cost():
+    if means := [str(rate(partial)) for s in both if (partial := s.partial_credit())]:
+        lines += [f"  score   {' to '.join(means)}  the benchmark's own, out of 100"]
+    if means := [str(rate(whole)) for s in both if (whole := s.whole_scenarios())]:
+        lines += [f"  SGC     {' to '.join(means)}  whole scenarios; success is TGC"]
+    if cost := str(run.cost):
         lines += [f"  cost    {cost}"]
     if final.cut_short:
         limits = "agent.max_reply_tokens or agent.max_context"

@@ -12,7 +12,7 @@ from harness.core.run_folder import RunFolder
 from harness.core.types import Task
 from harness.envs.base import Environment
 from harness.evaluation.protocol import grid, subset
-from harness.evaluation.scores import write_scores
+from harness.evaluation.score_file import write_scores
 from harness.experiment.config import Config
 from harness.experiment.manifest import claim, describe, identity
 from harness.experiment.method import SOLVER
@@ -101,7 +101,7 @@ class _Scorer:
             "env": short_name(config.env),
             "split": config.eval.split,
             "seed": config.seed,
-            "model": config.model,
+            "model": Path(config.model).name if Path(config.model).is_absolute() else config.model,
             "protocol": protocol,
         }
         transcripts = (episode.transcript() for episode in episodes)

@@ -1,19 +1,19 @@
 """An earlier run's adapter, as the policy to start from or to evaluate."""
 
 import json
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from harness.core.errors import HarnessError
 from harness.core.run_folder import RunFolder
+from harness.core.stored_run import Cost, StoredRun
 from harness.training.settings import LearnerSettings
 
 
 class Start(NamedTuple):
     adapter: Path
-    label: str
-    """How it was trained, as far as is known."""
+    origin: dict[str, Any]
+    """How it was trained, as far as is known: a label, and a run's cost, commands and recipe."""
     model_hash: str | None
 
 
@@ -35,16 +35,20 @@ def find_start(path: Path, learner: LearnerSettings) -> Start:
     where = adapter.resolve()
     for run in map(RunFolder, where.parents[:2]):
         if run.manifest.exists() and (where == run.adapter or where.parent == run.stages):
-            manifest = run.read_manifest()
-            return Start(adapter, _label(manifest, where.name), manifest["hashes"]["model"])
-    return Start(adapter, "adapter", None)
+            stored_run = StoredRun(run)
+            model = stored_run.manifest["hashes"]["model"]
+            return Start(adapter, _origin(stored_run, where.name), model)
+    return Start(adapter, {"label": "adapter"}, None)
 
 
-def _label(manifest: Mapping[str, Any], folder: str) -> str:
-    if not folder.isdecimal():
-        return str(manifest["label"])
-    stages = [stage["label"] for stage in manifest["config"]["stages"][: int(folder)]]
-    return "+".join(filter(None, [manifest["start_label"], *stages]))
+def _origin(run: StoredRun, folder: str) -> dict[str, Any]:
+    label, cost = run.manifest["label"], run.cost
+    if folder.isdecimal():
+        stages = [stage["label"] for stage in run.manifest["config"]["stages"][: int(folder)]]
+        label = "+".join(filter(None, [run.origin.get("label"), *stages]))
+        rows = [row for row in run.metrics if row.get("stage", 0) <= int(folder)]
+        cost = run.inherited_cost.plus(Cost.at(rows[-1] if rows else {}))
+    return {"label": label, "cost": cost._asdict(), "commands": run.commands, "recipe": run.recipe}
 
 
 def finished_adapter(run: RunFolder) -> Path:

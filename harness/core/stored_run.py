@@ -1,0 +1,101 @@
+"""What a run folder says of its own making. Reading it executes nothing that it names."""
+
+import re
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from harness.core.run_folder import RunFolder
+
+_INCIDENTAL = {
+    *("start_from", "data.actions", "data.demonstrations"),  # their content is hashed
+    *("endpoint.key_variable", "endpoint.retries", "endpoint.timeout", "agent.concurrency"),
+}
+_NOT_OF_RECIPE = re.compile(
+    r"(origin\.)*(seed|method|env|model|profile|device|eval\..*|stages\.\d+\.(method|label)"
+    r"|hashes\.(adapter|tasks))"
+)
+
+
+class Cost(NamedTuple):
+    """Of training. Evaluation is not counted."""
+
+    steps: float = 0
+    episodes: float = 0
+    sampled_tokens: float = 0
+    demonstration_tokens: float = 0
+    seconds: float = 0
+
+    @classmethod
+    def at(cls, row: Mapping[str, float]) -> "Cost":
+        """Up to a row of metrics."""
+        return cls(row.get("step", 0), *(row.get(f"cost/{name}", 0) for name in cls._fields[1:]))
+
+    def plus(self, other: "Cost") -> "Cost":
+        return Cost(*(ours + theirs for ours, theirs in zip(self, other, strict=True)))
+
+    def __str__(self) -> str:
+        steps = "step" if self.steps == 1 else "steps"
+        units = (steps, "episodes", "sampled tokens", "demonstration tokens", "s")
+        return ", ".join(f"{n:,.0f} {unit}" for n, unit in zip(self, units, strict=True) if n)
+
+
+class StoredRun:
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder = folder
+        self.manifest = folder.read_manifest()
+        self.origin: Mapping[str, Any] = self.manifest.get("origin") or {}
+        """Of the run whose adapter this one started from or evaluated."""
+
+    @cached_property
+    def metrics(self) -> list[dict[str, float]]:
+        """One row a step, with this run's own cost so far."""
+        return self.folder.read_metrics()
+
+    @property
+    def inherited_cost(self) -> Cost:
+        return Cost(**self.origin.get("cost", {}))
+
+    @property
+    def cost(self) -> Cost:
+        """Of the final policy, with that of the run that it started from."""
+        return self.inherited_cost.plus(Cost.at(self.metrics[-1] if self.metrics else {}))
+
+    @property
+    def commands(self) -> list[str]:
+        """What makes the run again, in order."""
+        return [*self.origin.get("commands", []), *filter(None, [self.manifest.get("command")])]
+
+    @property
+    def code(self) -> str:
+        """The harness's commit, or else the hash of its source."""
+        versions = self.manifest.get("versions", {})
+        return str(versions.get("commit") or f"source {versions.get('source', 'unknown')}")
+
+    @cached_property
+    def recipe(self) -> dict[str, object]:
+        """The settings that runs must share to be seeds of one experiment."""
+        settings = essentials(self.manifest) | flatten(self.origin.get("recipe", {}), "origin.")
+        # A class from a notebook gets a new hash in every run.
+        live = "live:" in f"{settings.get('method')} {settings.get('env')}"
+        return {
+            key: value
+            for key, value in settings.items()
+            if not _NOT_OF_RECIPE.fullmatch(key) and not (live and "hashes.code." in key)
+        }
+
+
+def essentials(manifest: Mapping[str, Any]) -> dict[str, object]:
+    """All that can change a result, by dotted keys."""
+    flat = flatten(manifest["config"] | {"hashes": manifest["hashes"]})
+    return {key: value for key, value in flat.items() if key not in _INCIDENTAL}
+
+
+def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, object]:
+    flat: dict[str, object] = {}
+    for key, value in table.items():
+        if isinstance(value, list):
+            value = {str(number): part for number, part in enumerate(value, start=1)}
+        nested = isinstance(value, dict)
+        flat |= flatten(value, f"{prefix}{key}.") if nested else {prefix + key: value}
+    return flat

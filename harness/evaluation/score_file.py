@@ -1,0 +1,183 @@
+"""`scores.csv`: one row for each evaluated episode."""
+
+import csv
+import gzip
+import io
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+
+from harness.core.errors import HarnessError
+from harness.core.files import write_text
+from harness.core.types import Episode, StopReason, Task
+from harness.evaluation.scores import Scores, natural_order
+
+REQUIRED = ("method", "env", "split", "seed", "task_id", "sample", "success")
+MAX_BYTES = 2**30
+MAX_ROWS = 5_000_000
+_NOT_MEASURES = {
+    *(*REQUIRED, "model", "protocol", "task_type", "scenario", "apps"),
+    *("turns", "sampled_tokens", "stop", "score", ""),
+}
+_SUCCESS = {"1": 1, "1.0": 1, "1,0": 1, "true": 1, "0": 0, "0.0": 0, "0,0": 0, "false": 0}
+
+
+def write_scores(
+    path: Path, labels: Mapping[str, object], episodes: Sequence[Episode], samples: int
+) -> None:
+    """`episodes` go task by task; `labels` are the columns that every row shares."""
+    rows = [
+        {
+            **labels,
+            "task_id": episode.task.id,
+            "sample": index % samples,
+            "success": int(episode.success),
+            "task_type": episode.task.kind,
+            "turns": len(episode.turns),
+            "sampled_tokens": len(episode.sampled) + episode.remote_tokens,
+            "stop": episode.stop,
+            **({} if episode.score is None else {"score": episode.score}),
+            **({"scenario": episode.task.scenario} if episode.task.scenario else {}),
+            **({"apps": " ".join(episode.task.apps)} if episode.task.apps else {}),
+            **episode.task.measures,
+        }
+        for index, episode in enumerate(episodes)
+    ]
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list({column: None for row in rows for column in row}))
+    writer.writeheader()
+    writer.writerows(rows)
+    write_text(path, text.getvalue())
+
+
+def read_scores(path: Path) -> list[Scores]:
+    """A grid for each method, environment, split, model and protocol in a file by any tool."""
+    grids: defaultdict[tuple[str, ...], _Rows] = defaultdict(_Rows)
+    for line, row in _rows(path):
+        where = row["env"].lower(), row["split"].lower()
+        key = (row["method"], *where, row.get("model", ""), row.get("protocol", ""))
+        try:
+            grids[key].add(row)
+        except HarnessError as error:
+            raise HarnessError(f"{path}, line {line}: {error}") from None
+    if not grids:
+        raise HarnessError(f"{path} has no scores.")
+    return [rows.finish(path, *key) for key, rows in grids.items()]
+
+
+class _Rows:
+    """The rows of one grid."""
+
+    def __init__(self) -> None:
+        self._cells: dict[tuple[str, str, str], tuple[float, float, float]] = {}
+        self._first_rows: dict[str, dict[str, str]] = {}
+        self._measures: set[str] = set()
+        self._cut_short = 0
+
+    def add(self, row: dict[str, str]) -> None:
+        cell = (row["seed"], row["task_id"], row["sample"])
+        if cell in self._cells:
+            raise HarnessError(f"a second row for {_name(cell)}.")
+        if (success := _SUCCESS.get(row["success"].lower())) is None:
+            raise HarnessError(f"success is {row['success']!r}, not 0 or 1.")
+        score = math.nan
+        if row.get("score") and row.get("stop"):  # another tool's column may mean anything
+            score = _number(row["score"])
+            if not -100 <= score <= 100:
+                raise HarnessError(f"score is {row['score']!r}, not a number from -100 to 100.")
+        if not self._cells:
+            self._measures = row.keys() - _NOT_MEASURES
+        self._cells[cell] = success, score, _number(row.get("turns") or "nan")
+        self._cut_short += row.get("stop") in (StopReason.TOKEN_LIMIT, StopReason.CONTEXT_LIMIT)
+        # A column that varies within a task is a fact about episodes, not a measure of the task.
+        first = self._first_rows.setdefault(row["task_id"], row)
+        self._measures -= {name for name in self._measures if row.get(name) != first.get(name)}
+
+    def finish(
+        self, path: Path, method: str, env: str, split: str, model: str, protocol: str
+    ) -> Scores:
+        ids = sorted(self._first_rows)
+        seeds, samples = (sorted({c[n] for c in self._cells}, key=natural_order) for n in (0, 2))
+        incomplete = f"{path} is incomplete: {method} on {env}"
+        try:
+            cells = [self._cells[cell] for cell in product(seeds, ids, samples)]
+        except KeyError as error:
+            raise HarnessError(f"{incomplete} lacks {_name(error.args[0])}.") from None
+        if (stated := re.match(r"tasks=(\d{1,9})/", protocol)) and int(stated[1]) != len(ids):
+            raise HarnessError(f"{incomplete} has {len(ids)} of its protocol's {stated[1]} tasks.")
+        success, score, turns = np.array(cells).T.reshape(3, len(seeds), len(ids), len(samples))
+        return Scores(
+            *(method, env, split, model, protocol, seeds),
+            tasks=[self._task(task_id, env, split) for task_id in ids],
+            success=success,
+            score=None if np.isnan(score).all() else np.nan_to_num(score),
+            turns=None if np.isnan(turns).any() else turns,
+            cut_short=self._cut_short,
+        )
+
+    def _task(self, task_id: str, env: str, split: str) -> Task:
+        row = self._first_rows[task_id]
+        numbers = {name: _number(row.get(name, "")) for name in sorted(self._measures)}
+        measures = {name: value for name, value in numbers.items() if not math.isnan(value)}
+        # Other tools have no such column, but AppWorld's ids are SCENARIO_N.
+        implied = task_id.rpartition("_")[0] if env.startswith("appworld") else ""
+        scenario, apps = row.get("scenario") or implied, tuple(row.get("apps", "").split())
+        return Task(task_id, split, row.get("task_type", ""), measures, scenario, apps)
+
+
+def _number(text: str) -> float:
+    with suppress(ValueError):
+        if math.isfinite(number := float(text.replace(",", "."))):
+            return number
+    return math.nan
+
+
+def _name(cell: tuple[str, str, str]) -> str:
+    return "seed {}, task {}, sample {}".format(*cell)
+
+
+def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
+    """Rows with their line numbers, past any title lines and empty rows."""
+    opener = gzip.open if path.suffix == ".gz" else open
+    too_large = f"{path} is over the limit of 1 GiB or {MAX_ROWS:,} rows for a score file."
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise HarnessError(too_large)
+        with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
+            header_line, delimiter, columns = _header(path, file)
+            reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
+            for cells in reader:
+                if (line := header_line + reader.line_num) > MAX_ROWS:
+                    raise HarnessError(too_large)
+                row = dict(zip(columns, map(str.strip, cells), strict=False))
+                if not any(row.values()):
+                    continue
+                if any(cells[len(columns) :]):
+                    raise HarnessError(f"{path}, line {line}: more values than columns.")
+                if not all(map(row.get, REQUIRED)):
+                    empty = next(column for column in REQUIRED if not row.get(column))
+                    raise HarnessError(f"{path}, line {line}: no value for {empty}.")
+                yield line, row
+    except (OSError, EOFError, UnicodeError, csv.Error) as error:
+        raise HarnessError(f"Cannot read {path} as UTF-8 CSV: {error}") from error
+
+
+def _header(path: Path, lines: Iterator[str]) -> tuple[int, str, list[str]]:
+    missing = list(REQUIRED)
+    for number, line in zip(range(1, 21), lines, strict=False):
+        for delimiter in ",;\t|":
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            columns = [cell.strip().lower().replace(" ", "_") for cell in cells]
+            lacking = [column for column in REQUIRED if column not in columns]
+            if not lacking:
+                if twice := [column for column in REQUIRED if columns.count(column) > 1]:
+                    raise HarnessError(f"{path} has two columns named {twice[0]}.")
+                return number, delimiter, columns
+            missing = min(missing, lacking, key=len)
+    raise HarnessError(f"{path} lacks these columns: {', '.join(missing)}.")

@@ -1,0 +1,76 @@
+"""How far a mean over tasks and seeds may lie from the truth. Arrays in, margins out.
+
+Units (tasks or scenarios) and training seeds are crossed random effects. Each source of error gets
+Student's margin at its own degrees of freedom, and margins add in squares (Banerjee's rule). One
+pooled Satterthwaite figure covers too little when three seeds happen to lie close together.
+"""
+
+from collections.abc import Sequence
+from math import hypot
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+Table: TypeAlias = NDArray[np.float64]
+"""[seeds, units]"""
+
+
+class Variance(NamedTuple):
+    size: float
+    freedom: float
+
+
+class Uncertainty(NamedTuple):
+    units: Variance
+    seeds: Variance | None
+    """None where training was not repeated."""
+    uniform: bool
+    """Every unit gave the same value, which does not prove certainty."""
+
+    def margin(self, tail: float, room: float = 1.0) -> float:
+        """What the error exceeds, one way, with chance `tail`. The truth has `room` to go there."""
+        parts = [part for part in (self.units, self.seeds) if part and part.size > 0]
+        margins = [float(stdtrit(part.freedom, 1 - tail)) * part.size**0.5 for part in parts]
+        # This share of units could be as different as can be, and all have been missed.
+        missed = 1 - tail ** (1 / (self.units.freedom + 1)) if self.uniform else 0
+        return hypot(*margins, missed * room)
+
+
+def by_unit(outcomes: NDArray[np.float64], units: Sequence[str]) -> Table:
+    """From [seeds, tasks, samples]. A larger unit weighs more, so that the mean stays that of tasks."""
+    _, unit_of_task = np.unique(units, return_inverse=True)
+    mean = outcomes.mean()
+    sums = np.array([np.bincount(unit_of_task, row - mean) for row in outcomes.mean(axis=2)])
+    table: Table = mean + sums * sums.shape[1] / len(units)
+    return table
+
+
+def uncertainty(values: NDArray[np.float64], trained: Sequence[Table]) -> Uncertainty:
+    """Of the mean of `values`, one for each unit, which came from these trained methods.
+
+    A method with one seed is taken to vary as much as the other does.
+    """
+    count = len(values)
+    uniform = bool(np.ptp(values) < 1e-9)
+    over_units = 0.0 if uniform else float(values.var(ddof=1)) / count
+    repeated = [table for table in trained if len(table) > 1]
+    if not repeated:
+        return Uncertainty(Variance(over_units, count - 1), None, uniform)
+
+    parts = []
+    for table in repeated:
+        weight = 1 / len(table) + len(trained) - len(repeated)
+        parts.append(Variance(weight * float(table.mean(axis=1).var(ddof=1)), len(table) - 1))
+        over_units -= weight * _interaction(table) / count  # or both sources would count it
+    over_seeds = sum(part.size for part in parts)
+    welch = sum(part.size**2 / part.freedom for part in parts)
+    seeds = Variance(over_seeds, over_seeds**2 / welch if welch else 1)
+    return Uncertainty(Variance(max(over_units, 0), count - 1), seeds, uniform)
+
+
+def _interaction(table: Table) -> float:
+    """The mean square that neither seed nor unit explains."""
+    residual = table - table.mean(axis=0) - table.mean(axis=1, keepdims=True) + table.mean()
+    return float((residual**2).sum()) / max((table.shape[0] - 1) * (table.shape[1] - 1), 1)

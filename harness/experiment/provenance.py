@@ -1,0 +1,72 @@
+"""The code and the command behind a run."""
+
+import json
+import platform
+import shlex
+import shutil
+import subprocess
+from collections.abc import Iterator, Mapping
+from importlib.metadata import version
+from pathlib import Path
+
+from harness.core.plugins import OWN_PACKAGES
+from harness.core.seeds import digest, file_hash
+from harness.experiment.layers import Layer
+
+_PACKAGES = ("agent-rl-harness", "torch", "transformers", "peft")
+_ROOT = Path(__file__).parents[2]
+_FLAGS = ("method", "env", "profile", "model", "start_from", "seed", "steps")
+
+
+def versions() -> dict[str, str | None]:
+    sources = sorted(path for name in OWN_PACKAGES for path in (_ROOT / name).rglob("*.py"))
+    return {
+        "python": platform.python_version(),
+        **{package: version(package) for package in _PACKAGES},
+        "source": digest([file_hash(path) for path in sources])[:12],
+        "commit": _commit(),
+    }
+
+
+def _commit() -> str | None:
+    """Where the harness runs from a checkout, as after `pip install -e`."""
+    if not (_ROOT / ".git").exists() or not shutil.which("git"):
+        return None
+
+    def git(*arguments: str) -> str:
+        return subprocess.run(["git", *arguments], cwd=_ROOT, capture_output=True, text=True).stdout
+
+    commit = git("rev-parse", "--short=12", "HEAD").strip()
+    edited = git("status", "--porcelain", "--", *OWN_PACKAGES)
+    return f"{commit}-edited" if commit and edited else commit or None
+
+
+def run_arguments(chosen: Layer) -> list[str]:
+    """Those of `harness run` that make these choices."""
+    arguments = ["run"]
+    for key in (key for key in _FLAGS if key in chosen):
+        arguments += [f"--{key.replace('_', '-')}", str(chosen[key])]
+    for assignment in _assignments({k: v for k, v in chosen.items() if k not in _FLAGS}):
+        arguments += ["--set", assignment]
+    return arguments
+
+
+def command_line(chosen: Layer) -> str:
+    return shlex.join(["harness", *run_arguments(chosen)])
+
+
+def _assignments(table: Layer, prefix: str = "") -> Iterator[str]:
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            yield from _assignments(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}={_toml(value)}"
+
+
+def _toml(value: object) -> str:
+    """JSON's scalars are TOML's too; its objects are not."""
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{_toml(k)} = {_toml(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(_toml, value)) + "]"
+    return json.dumps(value, ensure_ascii=False, default=str)
