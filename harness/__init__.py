@@ -27,7 +27,7 @@ from harness.envs.base import (
     Splits,
     StateModel,
 )
-from harness.experiment.api import collect, compare, evaluate, run
+from harness.experiment.api import collect, compare, evaluate, leaderboard, report, run, sweep
 from harness.experiment.method import SOLVER, Chain, Context, Method, Variant
 
 __all__ = [
@@ -62,5 +62,8 @@ __all__ = [
     "collect",
     "compare",
     "evaluate",
+    "leaderboard",
+    "report",
     "run",
+    "sweep",
 ]

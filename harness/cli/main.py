@@ -59,6 +59,9 @@ def run_command(
     ] = None,
     eval_tasks: EvalTasks = None,
     out: Out = None,
+    reuse: Annotated[
+        Path | None, typer.Option(help="A folder of runs to take identical first stages from.")
+    ] = None,
     config: Annotated[Path | None, typer.Option(help="A TOML file of settings.")] = None,
     assignments: Set = None,
     dry_run: Annotated[
@@ -82,7 +85,7 @@ def run_command(
     if dry_run:
         print(resolved.model_dump_json(indent=2))
         return
-    result = api.execute(resolved, out)
+    result = api.execute(resolved, out, reuse=reuse)
     print(result)
     for warning in result.warnings:
         print(f"Warning: {warning}", file=sys.stderr)

@@ -1,6 +1,7 @@
 """Writes that either happen whole or not at all."""
 
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -14,6 +15,11 @@ PARTIAL_PREFIX = ".partial-"
 
 def cache_folder() -> Path:
     return user_cache_path("agent-rl-harness", ensure_exists=True)
+
+
+def file_name(text: str) -> str:
+    """Never a path, nor hidden."""
+    return re.sub(r"[^\w+-]", ".", text).lstrip(".") or "_"
 
 
 @contextmanager

@@ -13,12 +13,12 @@ FORMAT_VERSION = 1
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, compressed: bool = False) -> None:
         self.path = path
         self.manifest = path / "manifest.json"
         self.metrics = path / "metrics.jsonl"
         # A leaderboard keeps its scores compressed.
-        suffix = ".csv.gz" if (path / "scores.csv.gz").exists() else ".csv"
+        suffix = ".csv.gz" if compressed or (path / "scores.csv.gz").exists() else ".csv"
         self.scores = path / f"scores{suffix}"
         self.base_scores = path / f"base_scores{suffix}"
         self.adapter = path / "adapter"
@@ -34,6 +34,9 @@ class RunFolder:
     def stage(self, number: int) -> Path:
         """The solver's adapter at the end of a stage other than the last."""
         return self.stages / str(number)
+
+    def records(self, kind: str, label: str) -> Path:
+        return self.episodes / f"{kind}-{label}.jsonl.gz"
 
     def read_manifest(self) -> dict[str, Any]:
         try:
@@ -54,7 +57,7 @@ class RunFolder:
 
     def write_records(self, kind: str, label: str, records: Iterable[Mapping[str, object]]) -> None:
         text = "".join(json.dumps(record) + "\n" for record in records)
-        with atomic(self.episodes / f"{kind}-{label}.jsonl.gz") as path:
+        with atomic(self.records(kind, label)) as path:
             path.write_bytes(gzip.compress(text.encode(), compresslevel=3, mtime=0))
 
     def record_labels(self, kind: str) -> list[str]:
@@ -62,5 +65,5 @@ class RunFolder:
         return [name.removeprefix(f"{kind}-").removesuffix(".jsonl.gz") for name in names]
 
     def read_records(self, kind: str, label: str) -> list[dict[str, Any]]:
-        with gzip.open(self.episodes / f"{kind}-{label}.jsonl.gz") as lines:
+        with gzip.open(self.records(kind, label)) as lines:
             return [json.loads(line) for line in lines]

@@ -1,11 +1,13 @@
 """What a run folder says of its own making. Reading it executes nothing that it names."""
 
 import re
+import shlex
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from harness.core.run_folder import RunFolder
+from harness.core.seeds import digest
 
 _INCIDENTAL = {
     *("start_from", "data.actions", "data.demonstrations"),  # their content is hashed
@@ -83,6 +85,24 @@ class StoredRun:
             for key, value in settings.items()
             if not _NOT_OF_RECIPE.fullmatch(key) and not (live and "hashes.code." in key)
         }
+
+
+def identity(manifest: Mapping[str, Any]) -> str:
+    """Of all that matters, so that the same command resumes and another starts anew."""
+    return digest(essentials(manifest))[:6]
+
+
+def without_paths(value: Any) -> Any:
+    """A manifest, or part of one, fit to publish: an absolute path becomes its last part."""
+    if isinstance(value, dict):
+        return {key: without_paths(part) for key, part in value.items()}
+    if isinstance(value, list):
+        return [without_paths(part) for part in value]
+    if not isinstance(value, str):
+        return value
+    if value.startswith("harness run "):
+        return shlex.join(without_paths(shlex.split(value)))
+    return re.sub(r"""(^|[+="])~?/(?:[^"]*?/(?=[^"]))?(?=[^/"]*(?:/?$|"|\+))""", r"\1", value)
 
 
 def essentials(manifest: Mapping[str, Any]) -> dict[str, object]:

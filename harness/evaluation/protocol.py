@@ -15,7 +15,9 @@ class EvalSettings(Settings):
     tasks: int | None = Field(None, ge=1, description="Evaluate a fixed subset of this size.")
     temperature: float = Field(1.0, ge=0.01, description="There is no top-p or top-k.")
     curve_points: int = Field(
-        5, ge=0, description="How often to score the validation split, with one sample a task."
+        5,
+        ge=0,
+        description="How often a stage scores the validation split, with one sample a task.",
     )
     curve_tasks: int = Field(200, ge=1, description="The most validation tasks to score for that.")
 

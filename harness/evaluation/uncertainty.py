@@ -39,7 +39,7 @@ class Uncertainty(NamedTuple):
 
 
 def by_unit(outcomes: NDArray[np.float64], units: Sequence[str]) -> Table:
-    """From [seeds, tasks, samples]. A larger unit weighs more, so that the mean stays that of tasks."""
+    """From [seeds, tasks, samples]. Larger units weigh more, so the mean stays that of tasks."""
     _, unit_of_task = np.unique(units, return_inverse=True)
     mean = outcomes.mean()
     sums = np.array([np.bincount(unit_of_task, row - mean) for row in outcomes.mean(axis=2)])

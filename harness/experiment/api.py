@@ -2,11 +2,11 @@
 
 import asyncio
 import os
-from collections.abc import Coroutine, Mapping
+from collections.abc import Coroutine, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, overload
 
 from harness.core.errors import HarnessError
 from harness.core.plugins import register
@@ -17,12 +17,14 @@ from harness.experiment.layers import merge, nest
 from harness.experiment.method import Method
 
 if TYPE_CHECKING:
-    from harness.evaluation.statistics import Difference
+    from harness.evaluation.gate import Comparison
     from harness.experiment.collect import Collection
     from harness.experiment.result import Result
+    from harness.experiment.sweep import Sweep
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
+FALSE_ALARMS = 0.05
 T = TypeVar("T")
 Location: TypeAlias = str | os.PathLike[str]
 Overrides: TypeAlias = Mapping[str, object]
@@ -40,6 +42,7 @@ def run(
     steps: int | None = None,
     eval_tasks: int | None = None,
     out: Location | None = None,
+    reuse: Location | None = None,
     config: Location | None = None,
     settings: Overrides | None = None,
 ) -> "Result":
@@ -55,7 +58,7 @@ def run(
         steps=steps,
         eval={"tasks": eval_tasks},
     )
-    return execute(resolve(named, _path(config)), _path(out))
+    return execute(resolve(named, _path(config)), _path(out), reuse=_path(reuse))
 
 
 def evaluate(
@@ -104,12 +107,46 @@ def collect(
         return _wait(collect(config, world, folder, tasks, attempts, scripted=scripted))
 
 
-def compare(baseline: Location, candidate: Location) -> "Difference":
-    """The paired difference of two run folders or score files, in points."""
-    from harness.evaluation.scores import read_scores
-    from harness.evaluation.statistics import paired_difference
+def sweep(
+    study: Location,
+    *,
+    out: Location | None = None,
+    methods: Sequence[str] = (),
+    settings: Overrides | None = None,
+) -> "Sweep":
+    """Run a study's methods x environments x seeds, or resume them, and write its report."""
+    from harness.experiment.study import read_study
+    from harness.experiment.sweep import sweep
 
-    return paired_difference(read_scores(Path(baseline)), read_scores(Path(candidate)))
+    cells = read_study(_path(study), methods, flags(settings))
+    return _wait(sweep(cells, _path(out) or Path("runs", Path(study).stem)))
+
+
+def compare(
+    baseline: Location,
+    candidate: Location,
+    *,
+    methods: Sequence[str] = (),
+    false_alarms: float = FALSE_ALARMS,
+) -> "Comparison":
+    """Gate runs, sweeps or score files against a baseline. Figures are in points."""
+    from harness.evaluation.gate import compare
+
+    return compare(_path(baseline), _path(candidate), methods, false_alarms)
+
+
+def report(*sources: Location, out: Location, title: str | None = None) -> Path:
+    """Write the report on runs, folders of runs and score files; gives its page."""
+    from harness.reporting.report import write_report
+
+    return write_report([_path(source) for source in sources], _path(out), title=title)
+
+
+def leaderboard(*sources: Location, out: Location = "leaderboards", replace: bool = False) -> Path:
+    """Add runs to a leaderboard, and write its tables; gives their page."""
+    from harness.reporting.leaderboard import update_leaderboard
+
+    return update_leaderboard([_path(source) for source in sources], _path(out), replace=replace)
 
 
 def flags(settings: Overrides | None, **named: object) -> dict[str, Any]:
@@ -118,11 +155,13 @@ def flags(settings: Overrides | None, **named: object) -> dict[str, Any]:
     return merge(nest((settings or {}).items()), given)
 
 
-def execute(config: Config, out: Path | None, within: Path | None = None) -> "Result":
+def execute(
+    config: Config, out: Path | None, within: Path | None = None, reuse: Path | None = None
+) -> "Result":
     from harness.experiment.result import read_result
     from harness.experiment.run import run
 
-    return read_result(_wait(run(config, out, within)))
+    return read_result(_wait(run(config, out, within, reuse)))
 
 
 def _player(
@@ -137,6 +176,10 @@ def _player(
     return resolve_trained(RunFolder(Path(run).expanduser()), named)
 
 
+@overload
+def _path(location: Location) -> Path: ...
+@overload
+def _path(location: None) -> None: ...
 def _path(location: Location | None) -> Path | None:
     return None if location is None else Path(location).expanduser()
 

@@ -67,8 +67,8 @@ def make_environment(name: str, settings: Layer) -> Environment:
     return kind(validate(kind.settings_type, settings, short_name(name)))
 
 
-def resolve(flags: Layer, file: Path | None = None) -> Config:
-    chosen = merge(read_file(file) if file else {}, flags)
+def resolve(flags: Layer, file: Path | Layer | None = None) -> Config:
+    chosen = merge(read_file(file) if isinstance(file, Path) else file or {}, flags)
     _refuse_derived(chosen)
     if "method" not in chosen:
         raise HarnessError("Name a method, as in --method explorer_zero.")

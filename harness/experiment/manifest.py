@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -14,9 +14,9 @@ from harness.core.files import PARTIAL_PREFIX, write_text
 from harness.core.plugins import code_hash, short_name
 from harness.core.run_folder import FORMAT_VERSION, RunFolder
 from harness.core.seeds import digest, file_hash
-from harness.core.stored_run import essentials
+from harness.core.stored_run import essentials, identity
 from harness.core.types import Task
-from harness.envs.base import Environment
+from harness.envs.base import Environment, environment_type
 from harness.experiment.config import Config
 from harness.experiment.data_file import require_readable
 from harness.experiment.nano import ensure_nano, locate_model
@@ -36,26 +36,16 @@ async def describe(
     hashes = {
         "prompts": digest([asdict(env.prompts), session.manual]),
         "tasks": digest([task.id for task in tasks]),
+        **_input_hashes(config),
     }
-    for role in ("actions", "demonstrations"):
-        if path := getattr(config.data, role):
-            require_readable(path.expanduser())
-            hashes[role] = file_hash(path.expanduser())
-    for name, kind in [(config.env, type(env)), *((s.method, s.kind) for s in config.stages)]:
-        if code := code_hash(name, kind):
-            hashes[f"code.{short_name(name)}"] = code
     start = config.start()
     if has_model and not config.endpoint.url:
         if config.model == NANO:
             await ensure_nano(env.nano)
         model = locate_model(config.model, env)
         hashes |= {"model": weights_hash(model), "chat_template": template_hash(model)}
-    if start:
-        hashes["adapter"] = weights_hash(start.adapter)
-        if start.model_hash not in (None, hashes["model"]):
-            raise HarnessError(
-                f"{start.adapter} was trained on other weights than {config.model}'s."
-            )
+    if start and start.model_hash not in (None, hashes["model"]):
+        raise HarnessError(f"{start.adapter} was trained on other weights than {config.model}'s.")
     labels = [start.origin["label"]] if start else []
     labels += [method_label(config.method)] if config.stages or not start else []
     return {
@@ -71,9 +61,30 @@ async def describe(
     }
 
 
-def identity(manifest: Mapping[str, Any]) -> str:
-    """Of all that matters, so that the same command resumes and another starts anew."""
-    return digest(essentials(manifest))[:6]
+def _input_hashes(config: Config) -> dict[str, str]:
+    """Of the user's own data, code and starting adapter."""
+    hashes = {}
+    for role in ("actions", "demonstrations"):
+        if path := getattr(config.data, role):
+            require_readable(path.expanduser())
+            hashes[role] = file_hash(path.expanduser())
+    world = (config.env, environment_type(config.env))
+    for name, kind in [world, *((stage.method, stage.kind) for stage in config.stages)]:
+        if code := code_hash(name, kind):
+            hashes[f"code.{short_name(name)}"] = code
+    if start := config.start():
+        hashes["adapter"] = weights_hash(start.adapter)
+    return hashes
+
+
+def is_finished(folder: RunFolder, config: Config) -> bool:
+    """With these very settings and inputs. It opens no environment and hashes no model."""
+    with suppress(HarnessError):
+        stored = folder.read_manifest()
+        hashes = stored["hashes"] | _input_hashes(config)
+        wanted = {"config": config.model_dump(mode="json"), "hashes": hashes}
+        return folder.scores.exists() and identity(stored) == identity(wanted)
+    return False
 
 
 @contextmanager

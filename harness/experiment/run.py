@@ -1,35 +1,41 @@
 """A run from start to finish: evaluate the base, train, evaluate the result, report."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from harness.core.errors import HarnessError
+from harness.core.files import file_name
 from harness.core.plugins import short_name
 from harness.core.run_folder import RunFolder
+from harness.core.stored_run import identity
 from harness.core.types import Task
 from harness.envs.base import Environment
 from harness.evaluation.protocol import grid, subset
 from harness.evaluation.score_file import write_scores
 from harness.experiment.config import Config
-from harness.experiment.manifest import claim, describe, identity
+from harness.experiment.manifest import claim, describe
 from harness.experiment.method import SOLVER
 from harness.experiment.players import open_player
 from harness.experiment.progress import progress
+from harness.experiment.reuse import Donors
 from harness.reporting.page import write_report
 from harness.rollout.loop import AgentLoop, Policy
 
 
-async def run(config: Config, out: Path | None = None, within: Path | None = None) -> RunFolder:
+async def run(
+    config: Config, out: Path | None = None, within: Path | None = None, reuse: Path | None = None
+) -> RunFolder:
     """Start or resume. Without `out`, the same command finds the same folder `within` one."""
+    if reuse and not reuse.is_dir():
+        raise HarnessError(f"There is no folder {reuse} of runs to reuse.")
     with config.environment() as env:
-        return await _run(config, env, out, within)
+        return await _run(config, env, out, within, reuse)
 
 
 async def _run(
-    config: Config, env: Environment, out: Path | None, within: Path | None
+    config: Config, env: Environment, out: Path | None, within: Path | None, reuse: Path | None
 ) -> RunFolder:
     tasks = subset(env.tasks(config.eval.split or env.splits.test), config.eval.tasks)
     if config.stages:  # missing games should show now, not after the base evaluation
@@ -41,15 +47,17 @@ async def _run(
     name = f"{manifest['label']}-{short_name(config.env)}-seed{config.seed}"
     if within:
         name = f"{short_name(config.env)}-{config.eval.split}"
-    default = (within or Path("runs")) / re.sub(r"[^\w+-]", ".", f"{name}-{identity(manifest)}")
+    default = (within or Path("runs")) / file_name(f"{name}-{identity(manifest)}")
 
     folder = RunFolder(out or default)
     with claim(folder, manifest):
         scorer = _Scorer(config, tasks, manifest, folder)
+        donors = Donors(reuse, folder, manifest)
+        donors.give_base_scores()
         if folder.scores.exists():
             pass
         elif config.stages or config.start_from:
-            await _train_and_score(config, env, scorer)
+            await _train_and_score(config, env, scorer, donors)
         else:
             async with open_player(config, env, folder) as (agent, policy):
                 await scorer.score(agent, policy, final=True)
@@ -57,7 +65,9 @@ async def _run(
     return folder
 
 
-async def _train_and_score(config: Config, env: Environment, scorer: "_Scorer") -> None:
+async def _train_and_score(
+    config: Config, env: Environment, scorer: "_Scorer", donors: Donors
+) -> None:
     from harness.experiment.runtime import Runtime
     from harness.experiment.training_loop import TrainingLoop
 
@@ -68,7 +78,7 @@ async def _train_and_score(config: Config, env: Environment, scorer: "_Scorer") 
     if not scorer.folder.base_scores.exists():
         await scorer.score(runtime.agent, runtime.policy(None, temperature), final=False)
     if config.stages:
-        await TrainingLoop(runtime, scorer.folder).train()
+        await TrainingLoop(runtime, scorer.folder, donors).train()
     await scorer.score(runtime.agent, runtime.policy(SOLVER, temperature), final=True)
 
 

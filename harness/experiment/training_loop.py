@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, BinaryIO
 
 from torch.utils.tensorboard import SummaryWriter
 
@@ -22,6 +22,7 @@ from harness.experiment.budget import Budget, Spent
 from harness.experiment.context import Position, StepContext
 from harness.experiment.method import SOLVER, Method
 from harness.experiment.progress import progress
+from harness.experiment.reuse import Donors, SharedStages
 from harness.experiment.runtime import Runtime
 from harness.models.locate import weights_hash
 
@@ -46,7 +47,7 @@ class _Saved:
 
 
 class TrainingLoop:
-    def __init__(self, runtime: Runtime, folder: RunFolder) -> None:
+    def __init__(self, runtime: Runtime, folder: RunFolder, donors: Donors) -> None:
         self._runtime = runtime
         self._config = config = runtime.config
         self._folder = folder
@@ -59,6 +60,7 @@ class TrainingLoop:
             self._saved = _Saved(**json.loads((latest / STATE).read_bytes()))
             self._restart()
             runtime.learner.load(latest)
+        self._shared = None if latest else donors.give_stages()
 
     async def train(self) -> None:
         """Leaves the final policy in the run folder."""
@@ -79,18 +81,34 @@ class TrainingLoop:
             ) as advance,
         ):
             log.truncate(saved.metrics_bytes)
+            for row in self._skip(self._shared) if self._shared else ():
+                self._write(row, log, board)
             async for metrics in self._rows():
-                for name, value in metrics.items():
-                    board.add_scalar(name, value, saved.step)
-                board.flush()
-                row = json.dumps({"step": saved.step} | metrics)
-                saved.metrics_bytes += log.write(f"{row}\n".encode())
-                log.flush()
-                os.fsync(log.fileno())
+                self._write({"step": saved.step} | metrics, log, board)
                 if saved.step:
                     self._checkpoint()
                     advance(_status(metrics), done())
         self._export(self._folder.adapter)
+
+    def _write(self, row: dict[str, float], log: BinaryIO, board: SummaryWriter) -> None:
+        for name in (name for name in row if name != "step"):
+            board.add_scalar(name, row[name], row["step"])
+        board.flush()
+        self._saved.metrics_bytes += log.write(f"{json.dumps(row)}\n".encode())
+        log.flush()
+        os.fsync(log.fileno())
+
+    def _skip(self, shared: SharedStages) -> list[dict[str, float]]:
+        """Stand at the end of the stages that another run has given."""
+        saved, last = self._saved, shared.metrics[-1]
+        saved.step, saved.stage, saved.previous_stage = (
+            int(last["step"]),
+            shared.count,
+            shared.count,
+        )
+        saved.cost = {name: amount for name, amount in last.items() if name.startswith("cost/")}
+        self._restart()
+        return shared.metrics
 
     async def _rows(self) -> AsyncIterator[dict[str, float]]:
         saved, stages = self._saved, self._config.stages
@@ -102,10 +120,10 @@ class TrainingLoop:
             while not budget.exhausted(saved.spent):
                 if saved.stage != number:
                     self._begin_stage(number)
-                passed = self._curve_points_passed()
+                passed = self._curve_points_passed(budget)
                 await asyncio.sleep(0)  # Ctrl-C takes effect only where the task yields
                 metrics = await self._step(method, budget)
-                if self._curve_points_passed() > passed:
+                if self._curve_points_passed(budget) > passed:
                     metrics |= await self._validation()
                 yield metrics | {"stage": number}
 
@@ -150,9 +168,9 @@ class TrainingLoop:
             self._folder.write_records(kind, f"{saved.step:06}", records)
         return context.metrics | saved.cost
 
-    def _curve_points_passed(self) -> int:
+    def _curve_points_passed(self, stage: Budget) -> int:
         points = self._config.eval.curve_points
-        return self._budget.phase([1] * points, self._saved.spent) if points else 0
+        return stage.phase([1] * points, self._saved.spent) if points else 0
 
     async def _validation(self) -> dict[str, float]:
         agent, settings = self._runtime.agent, self._config.eval

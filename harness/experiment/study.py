@@ -1,0 +1,93 @@
+"""A study file: methods x environments x seeds, and the settings of each cell."""
+
+from collections.abc import Sequence
+from itertools import product
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import Field, NonNegativeInt
+
+from harness.core.errors import HarnessError, unknown
+from harness.core.files import file_name
+from harness.core.plugins import short_name
+from harness.core.settings import Settings
+from harness.experiment.config import Config, resolve
+from harness.experiment.layers import Layer, merge, read_file, validate
+from harness.experiment.stages import method_label
+
+MAX_CELLS = 10_000
+_AXES = {"method": "methods", "env": "envs", "environments": "envs", "seed": "seeds"}
+
+
+class StudySettings(Settings):
+    title: str | None = Field(None, description="The report's.")
+    methods: list[str] = Field(min_length=1)
+    envs: list[str] | None = Field(None, min_length=1, description="Unset: the profile's.")
+    seeds: list[NonNegativeInt] = Field([0], min_length=1)
+    jobs: int | None = Field(None, ge=1, description="How many cells run at once.")
+    when: list[dict[str, Any]] = Field([], description="Settings for the cells that `match`.")
+
+
+class Cell(NamedTuple):
+    name: str
+    config: Config
+
+
+class Study(NamedTuple):
+    settings: StudySettings
+    cells: Sequence[Cell]
+
+
+def read_study(path: Path, methods: Sequence[str], overrides: Layer) -> Study:
+    """Every cell is resolved now, so that a mistake does not wait for its turn."""
+    table = merge(read_file(path), overrides)
+    for key in sorted(table.keys() & _AXES):
+        raise HarnessError(f"{path}: a study takes a list, as in {_AXES[key]} = [...], not {key}.")
+    if "methods" not in table:
+        raise HarnessError(f'{path} names no methods, as in methods = ["zero_rl"].')
+    own = {key: table.pop(key) for key in StudySettings.model_fields if key in table}
+    settings = validate(StudySettings, own)
+    envs = settings.envs or [resolve({"method": "base"}, table).env]
+    for method in sorted(set(methods) - set(settings.methods)):
+        raise unknown("method of this study", method, settings.methods)
+    overlays = [_overlay(when, settings.methods, envs) for when in settings.when]
+
+    forced = {key: value for key, value in overrides.items() if key in table or key == "seeds"}
+
+    cells: dict[str, Cell] = {}
+    for method, env in product(methods or settings.methods, envs):
+        layer = table | {"method": method, "env": env, "seeds": settings.seeds}
+        for match, overlay in [*overlays, ({}, forced)]:
+            if all(layer[key] in wanted for key, wanted in match.items()):
+                layer = merge(layer, overlay)
+        seeds = validate(StudySettings, own | {"seeds": layer.pop("seeds")}).seeds
+        if len(cells) + len(seeds) > MAX_CELLS:
+            raise HarnessError(f"{path} is over the limit of {MAX_CELLS:,} cells.")
+        for seed in seeds:
+            name = file_name(f"{method_label(method)}-{short_name(env)}-seed{seed}")
+            if name in cells:
+                raise HarnessError(f"{path} has the cell {name} twice.")
+            try:
+                cells[name] = Cell(name, resolve({"seed": seed}, layer))
+            except HarnessError as error:
+                raise HarnessError(f"{path}, {method} on {env}: {error}") from None
+    return Study(settings, list(cells.values()))
+
+
+def _overlay(
+    when: Layer, methods: Sequence[str], envs: Sequence[str]
+) -> tuple[dict[str, list[str]], Layer]:
+    """A `match` that names nothing in the study is a mistake, not an overlay that never applies."""
+    known = {"method": methods, "env": envs}
+    if not isinstance(when.get("match"), dict):
+        raise HarnessError('Each [[when]] needs a match, as in match = { method = "sft" }.')
+    match = {}
+    for key, wanted in when["match"].items():
+        if key not in known:
+            raise unknown("key of a match", key, known)
+        match[key] = [str(name) for name in (wanted if isinstance(wanted, list) else [wanted])]
+        for name in sorted(set(match[key]) - set(known[key])):
+            raise unknown(f"{key} of this study", name, known[key])
+    for key in sorted(when.keys() & _AXES):
+        raise HarnessError(f"A [[when]] cannot set {key}. Put it in its match, or set seeds.")
+    return match, {key: value for key, value in when.items() if key != "match"}

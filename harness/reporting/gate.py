@@ -1,0 +1,92 @@
+"""The regression gate's verdict, as Markdown and as JSON."""
+
+from harness.evaluation.gate import POWER, Check, Comparison
+from harness.evaluation.statistics import ONE_SEED, rate
+from harness.reporting.table import Column, Table, interval, markdown_text
+
+_FIGURES = ("Seeds", "Baseline", "Candidate", "Difference", "95% interval", "Alarm", "Detectable")
+
+
+def as_markdown(comparison: Comparison) -> str:
+    checks = comparison.checks
+    failed = ", ".join(markdown_text(_title(check)) for check in checks if check.regression)
+    columns = [Column("Method", False), *map(Column, _FIGURES), Column("Verdict", False)]
+    over = f", over all {len(checks)} comparisons" if len(checks) > 1 else ""
+    parts = [
+        f"## Regression: {failed}" if failed else "## No regression",
+        Table(columns, [_row(check) for check in checks]).markdown(),
+        "Success (%), as mean ± standard deviation over sample passes. A measured drop of more "
+        f"points than Alarm is a regression: a one-sided test with at most "
+        f"{100 * comparison.false_alarms:g}% false alarms{over}. Detectable is the smallest true "
+        f"drop that these data would catch {POWER:.0%} of the time.",
+    ]
+    if single := [_title(check) for check in checks if not check.change.covers_seeds]:
+        which = "" if len(single) == len(checks) else f" That holds for {', '.join(single)}."
+        parts += [markdown_text(f"{ONE_SEED} Another seed may differ by more.{which}")]
+    for check in checks:
+        parts += _details(check)
+    return "\n\n".join(parts) + "\n"
+
+
+def as_json(comparison: Comparison) -> dict[str, object]:
+    return _figures(comparison.worst) | {
+        "false_alarms": comparison.false_alarms,
+        "comparisons": [_figures(check) for check in comparison.checks],
+    }
+
+
+def _figures(check: Check) -> dict[str, object]:
+    before, after = check.baseline.scores, check.candidate.scores
+    return {
+        **check.change._asdict(),
+        "regression": check.regression,
+        "alarm_drop": check.alarm_drop,
+        "detectable_drop": check.detectable_drop,
+        "env": after.env,
+        "split": after.split,
+        "tasks": len(after.tasks),
+        "baseline": rate(before).mean,
+        "candidate": rate(after).mean,
+        "methods": [before.method, after.method],
+        "seeds": [len(before.seeds), len(after.seeds)],
+        "moved_most": [task._asdict() for task in check.moved],
+        "changed_settings": check.changed_settings,
+    }
+
+
+def _title(check: Check) -> str:
+    before, after = check.baseline.scores, check.candidate.scores
+    against = "" if before.method == after.method else f" against {before.method}"
+    return f"{after.method}{against} on {after.env} {after.split}"
+
+
+def _row(check: Check) -> list[str]:
+    before, after = check.baseline.scores, check.candidate.scores
+    return [
+        _title(check),
+        f"{len(before.seeds)}, {len(after.seeds)}",
+        str(rate(before)),
+        str(rate(after)),
+        f"{check.change.difference:+.1f}",
+        interval(check.change),
+        f"{check.alarm_drop:.1f}",
+        f"{check.detectable_drop:.1f}",
+        "REGRESSION" if check.regression else "passes",
+    ]
+
+
+def _details(check: Check) -> list[str]:
+    before, after = check.baseline.scores, check.candidate.scores
+    notes = [f"{len(after.tasks)} tasks."]
+    if before.model and after.model and before.model != after.model:
+        notes += [f"The model is {after.model}, and was {before.model}."]
+    notes += [
+        f"{key} is {new}, and was {old}." for key, (old, new) in check.changed_settings.items()
+    ]
+    parts = [f"### {markdown_text(_title(check))}"]
+    if not (moved := check.moved):
+        return [*parts, markdown_text(" ".join([*notes, "None of the tasks moved."]))]
+    columns = [Column("Task", False), Column("Baseline"), Column("Candidate")]
+    rows = [[task, f"{old:.0f}", f"{new:.0f}"] for task, old, new in moved]
+    notes += ["These moved most, which for any one task may be chance:"]
+    return [*parts, markdown_text(" ".join(notes)), Table(columns, rows).markdown()]

@@ -1,0 +1,140 @@
+"""A folder of compact runs, and the tables made from them."""
+
+import gzip
+import json
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+
+from filelock import FileLock
+
+from harness.core.errors import HarnessError
+from harness.core.files import atomic, cache_folder, file_name, write_text
+from harness.core.run_folder import RunFolder
+from harness.core.seeds import digest
+from harness.core.stored_run import Cost, StoredRun, identity, without_paths
+from harness.evaluation.results import Board, Entry, find_results, read_results
+from harness.evaluation.score_file import read_scores
+from harness.evaluation.statistics import ONE_SEED, rate
+from harness.reporting import published
+from harness.reporting.table import Column, Table, interval, markdown_text
+
+_MARK = "<!-- Written by `harness leaderboard`. -->"
+_LEGEND = (
+    "Success is the mean ± standard deviation over sample passes. The interval covers tasks and, "
+    f"with several, training seeds. {ONE_SEED} Cost is that of training, as a mean over seeds."
+)
+
+
+def update_leaderboard(sources: Sequence[Path], out: Path, *, replace: bool = False) -> Path:
+    """Add any runs, and write the tables. A run that is refused changes nothing."""
+    page, store = out / "README.md", out / "runs"
+    if page.exists() and not page.read_bytes().startswith(_MARK.encode()):
+        raise HarnessError(f"{page} is not a leaderboard's. Choose another --out.")
+    found = find_results(sources)
+    for path in found.files:
+        raise HarnessError(f"{path} has no manifest, and a leaderboard needs a run's provenance.")
+    lock = FileLock(cache_folder() / f"leaderboard-{digest(str(out.resolve()))[:12]}.lock")
+    with lock, tempfile.TemporaryDirectory() as staging:
+        new = [_compact(run, Path(staging, str(n))) for n, run in enumerate(found.runs)]
+        old = find_results([store]).runs if any(store.glob("*/*/manifest.json")) else []
+        outdated = {_subject(run) for run in new} if replace else set()
+        kept = [run for run in old if _subject(run) not in outdated]
+        if not kept and not new:
+            raise HarnessError(f"{out} holds no runs yet. Name some to add.")
+        places = {run.folder.path: run for run in kept}
+        for run in new:
+            earlier = places.setdefault(store / _place(run), run)
+            if _unpacked(earlier) != _unpacked(run):
+                raise HarnessError(
+                    f"{store / _place(run)} has other scores for the same settings and seed. "
+                    "To drop the method's earlier runs, add --replace."
+                )
+        text = _page(read_results([places[path].folder.path for path in sorted(places)]).boards)
+
+        for path in (path for path in places if places[path] in new):
+            with atomic(path) as made:
+                shutil.copytree(places[path].folder.path, made)
+                if any(run.folder.path == path for run in old):
+                    shutil.rmtree(path)
+        for run in (run for run in old if run.folder.path not in places):
+            shutil.rmtree(run.folder.path)
+        write_text(page, text)
+    return page
+
+
+def _compact(run: StoredRun, path: Path) -> StoredRun:
+    """Without weights, transcripts or this machine's paths."""
+    source, folder = run.folder, RunFolder(path, compressed=True)
+    write_text(folder.manifest, json.dumps(without_paths(run.manifest), indent=2) + "\n")
+    if source.metrics.exists():
+        shutil.copyfile(source.metrics, folder.metrics)
+    for scores, copy in [(source.scores, folder.scores), (source.base_scores, folder.base_scores)]:
+        if scores.exists():
+            read_scores(scores)  # so that an error names the user's file
+            content = scores.read_bytes()
+            copy.write_bytes(content if scores.suffix == ".gz" else gzip.compress(content, mtime=0))
+    return StoredRun(RunFolder(path))
+
+
+def _unpacked(run: StoredRun) -> bytes:
+    return gzip.decompress(run.folder.scores.read_bytes())
+
+
+def _subject(run: StoredRun) -> tuple[str, ...]:
+    config = run.manifest["config"]
+    return run.manifest["label"], config["env"], config["eval"]["split"], config["model"]
+
+
+def _place(run: StoredRun) -> Path:
+    label, env, *_ = _subject(run)
+    name = f"{label}-seed{run.manifest['config']['seed']}-{identity(run.manifest)}"
+    return Path(file_name(env), file_name(name))
+
+
+def _page(boards: Sequence[Board]) -> str:
+    parts = [_MARK, "# Leaderboards", _LEGEND]
+    for env in sorted({board.env for board in boards}):
+        for board in (board for board in boards if board.env == env):
+            parts += _section(board)
+        if figures := published.published(env):
+            table = published.published_table(figures).markdown()
+            parts += [f"## Published on {markdown_text(env)}", published.NOTE, table]
+    return "\n\n".join(parts) + "\n"
+
+
+def _section(board: Board) -> list[str]:
+    entries = sorted(
+        board.entries.values(), key=lambda e: (-e.scores.success.mean(), e.scores.method)
+    )
+    rows = [_row(entry) for entry in entries]
+    columns = [Column(title, title not in ("Method", "Seeds", "Code")) for title in rows[0]]
+    weights = f"Weights {board.weights[:12]}. " if board.weights else ""
+    commands = [line for entry in entries for run in entry.runs[:1] for line in run.commands]
+    return [
+        f"## {markdown_text(f'{board.env} {board.split}: {board.model}')}",
+        markdown_text(f"{weights}Protocol: {board.protocol}."),
+        Table(columns, [list(row.values()) for row in rows]).markdown(),
+        "The first seed of each; every run's full configuration is in its manifest, under `runs/`:",
+        "\n".join(f"    {line}" for command in commands for line in command.splitlines()),
+    ][: 5 if commands else 3]
+
+
+def _row(entry: Entry) -> dict[str, str]:
+    scores, success = entry.scores, rate(entry.scores)
+    whole, partial = scores.whole_scenarios(), scores.partial_credit()
+    cost = Cost(*map(fmean, zip(*(run.cost for run in entry.runs), strict=True)))
+    return {
+        "Method": scores.method,
+        "TGC (%)" if whole else "Success (%)": str(success),
+        "95% interval": interval(success),
+        **({"SGC (%)": str(rate(whole))} if whole else {}),
+        **({"Score": str(rate(partial))} if partial else {}),
+        "Seeds": ", ".join(scores.seeds),
+        "Steps": f"{cost.steps:,.0f}",
+        "Tokens": f"{cost.sampled_tokens + cost.demonstration_tokens:,.0f}",
+        "Seconds": f"{cost.seconds:,.0f}",
+        "Code": ", ".join(sorted({run.code for run in entry.runs})),
+    }
