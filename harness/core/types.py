@@ -80,6 +80,10 @@ class Brief:
     """A lower limit than the run's own."""
     reminder: str = ""
     """Added to the last observations before the turn limit."""
+    probe: bool = False
+    """Its rollouts only rate or retry a task, so `harness collapse` does not count them."""
+    subtask_reward: "Callable[[Episode], float] | None" = None
+    """Stored for `harness collapse` beside each rollout's success. Training does not read it."""
 
 
 class Call(NamedTuple):

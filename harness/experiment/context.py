@@ -12,6 +12,7 @@ from harness.core.seeds import derive_seed
 from harness.core.types import Brief, Episode, Group, Task
 from harness.envs.base import StateModel
 from harness.experiment.budget import Budget, Spent
+from harness.experiment.method import SOLVER
 from harness.experiment.runtime import Runtime
 
 T = TypeVar("T")
@@ -32,6 +33,7 @@ class StepContext:
         self._env = runtime.agent.env
         self._position = position
         self._rewards: dict[int, float] = {}
+        self._briefs: list[Brief] = []  # one for each of `sampled`
         self._sampling = asyncio.Lock()  # calls made at once must not share their seeds
         self.step = position.step
         self.progress = position.budget.progress(position.spent)
@@ -81,7 +83,12 @@ class StepContext:
             policy = self._runtime.policy(_checked(adapter))
             episodes = await self._runtime.agent.run_all(repeated, seeds, policy)
             self.sampled += [(adapter, episode) for episode in episodes]
-        return [episodes[n * count : (n + 1) * count] for n in range(len(briefs))]
+            self._briefs += repeated
+        groups = [episodes[n * count : (n + 1) * count] for n in range(len(briefs))]
+        for brief, group in zip(briefs, groups, strict=True):
+            if adapter == SOLVER and not (brief.plan or brief.probe):
+                self.record("solver_groups", _outcomes(brief, group))
+        return groups
 
     def update(
         self, adapter: str, groups: Sequence[Group], *, dual_clip: float | None = None
@@ -112,14 +119,26 @@ class StepContext:
 
     def transcripts(self) -> list[dict[str, object]]:
         return [
-            episode.transcript() | {"adapter": adapter, "reward": self._rewards.get(id(episode))}
-            for adapter, episode in self.sampled
+            episode.transcript()
+            | {"adapter": adapter, "reward": self._rewards.get(id(episode))}
+            | {"goal": brief.goal, "plan": brief.plan}
+            for (adapter, episode), brief in zip(self.sampled, self._briefs, strict=True)
         ]
 
     def _draw(self, population: Sequence[T], count: int) -> list[T]:
         if count > len(population):
             return self.rng.choices(population, k=count)
         return self.rng.sample(population, count)
+
+
+def _outcomes(brief: Brief, episodes: Sequence[Episode]) -> dict[str, object]:
+    """All that the collapse check needs, so that it never parses transcripts."""
+    reward = brief.subtask_reward
+    return {
+        "task_id": brief.task.id,
+        "success": [int(episode.success) for episode in episodes],
+        "subtask_reward": list(map(reward, episodes)) if reward else None,
+    }
 
 
 def _checked(name: str) -> str:

@@ -45,7 +45,7 @@ class Ladder:
     """Rollouts sampled beyond the unguided ones."""
 
     def at(self, level: int) -> Brief:
-        return replace(self.brief, plan=self.plan[:level])
+        return replace(self.brief, plan=self.plan[:level], probe=True)
 
     def group(self, episodes: Sequence[Episode]) -> Group:
         return Group(episodes, [self.reward(episode) for episode in episodes])

@@ -1,6 +1,7 @@
 """The alternation of proposer and solver."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from statistics import fmean
 from typing import ClassVar, Literal
@@ -61,7 +62,7 @@ class ExplorerZero(Method):
     async def train_proposer(self, context: Context) -> None:
         settings, size = self.settings, self.settings.group_size
         proposals = await self.propose(context, settings.proposer_scenes, size)
-        attempts = await self.attempt(context, proposals, settings.difficulty_rollouts)
+        attempts = await self.attempt(context, proposals, settings.difficulty_rollouts, probe=True)
         bonuses = Bonuses(settings.subtask_bonus, settings.action_bonus, settings.bonus_cap)
         terms = [
             proposer_reward(proposal, _success(tries) or 0, bonuses)
@@ -111,12 +112,20 @@ class ExplorerZero(Method):
         return [read(episode, context.states) for episodes in rollouts for episode in episodes]
 
     async def attempt(
-        self, context: Context, proposals: Sequence[Proposal], count: int, limit: int | None = None
+        self,
+        context: Context,
+        proposals: Sequence[Proposal],
+        count: int,
+        limit: int | None = None,
+        *,
+        probe: bool = False,
     ) -> list[list[Episode]]:
         """The solver's tries at each proposal: none if it is rejected, or past the limit."""
         accepted = [index for index, proposal in enumerate(proposals) if not proposal.rejection]
         tried = accepted[:limit]
-        briefs = [self.solver_brief(context, proposals[index]) for index in tried]
+        briefs = [
+            replace(self.solver_brief(context, proposals[index]), probe=probe) for index in tried
+        ]
         rollouts = dict(zip(tried, await context.sample(SOLVER, briefs, count), strict=True))
         attempts = [rollouts.get(index, []) for index in range(len(proposals))]
 
@@ -141,6 +150,9 @@ class ExplorerZero(Method):
             goal=proposal.task.description,
             until=partial(context.states.satisfies, proposal.task.checkpoint),
             max_turns=self.settings.max_turns,
+            subtask_reward=partial(
+                solver_reward, subtasks=proposal.subtasks, states=context.states
+            ),
         )
 
 
