@@ -18,7 +18,7 @@ from harness.experiment.manifest import claim, describe, identity
 from harness.experiment.method import SOLVER
 from harness.experiment.players import open_player
 from harness.experiment.progress import progress
-from harness.reporting.page import write_report
+from harness.reporting.report import write_report
 from harness.rollout.loop import AgentLoop, Policy
 
 
@@ -53,7 +53,7 @@ async def _run(
         else:
             async with open_player(config, env, folder) as (agent, policy):
                 await scorer.score(agent, policy, final=True)
-        write_report(folder)
+        write_report([folder.path], folder.report.parent, for_paper=False)
     return folder
 
 
