@@ -17,6 +17,8 @@ _NOT_OF_RECIPE = re.compile(
     r"(origin\.)*(seed|method|env|model|profile|device|eval\..*|stages\.\d+\.(method|label)"
     r"|hashes\.(adapter|tasks))"
 )
+# A path may follow the + of a chain or the =" of a setting, and may hold spaces.
+_FOLDERS = re.compile(r'(?<![^+="])~?/(?:(?!\+~?/)[^"])*/(?=[^"])')
 
 
 class Cost(NamedTuple):
@@ -102,7 +104,7 @@ def without_paths(value: Any) -> Any:
         return value
     if value.startswith("harness run "):
         return shlex.join(without_paths(shlex.split(value)))
-    return re.sub(r"""(^|[+="])~?/(?:[^"]*?/(?=[^"]))?(?=[^/"]*(?:/?$|"|\+))""", r"\1", value)
+    return _FOLDERS.sub("", value)
 
 
 def essentials(manifest: Mapping[str, Any]) -> dict[str, object]:

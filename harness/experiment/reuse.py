@@ -22,7 +22,7 @@ _TRAINING = r"learner\..*|data\..*|eval\.curve_.*|hashes\.(actions|demonstration
 
 
 class SharedStages(NamedTuple):
-    count: int
+    last: int
     metrics: list[dict[str, float]]
 
 
@@ -75,7 +75,7 @@ class Donors:
                 offers.append((donor, SharedStages(int(rows[-1]["stage"]), rows)))
         if not offers:
             return None
-        donor, shared = max(offers, key=lambda offer: offer[1].count)
+        donor, shared = max(offers, key=lambda offer: offer[1].last)
         for number in {int(row["stage"]) for row in shared.metrics if row["step"]}:
             adapter = donor.folder.stage(number)
             _copy(adapter if adapter.exists() else donor.folder.adapter, self._folder.stage(number))

@@ -39,10 +39,10 @@ async def sweep(study: Study, out: Path) -> Sweep:
         for lane in _lanes(study.cells):
             tasks.create_task(runner.run(lane))
     finished = [out / "runs" / cell.name for cell in study.cells if cell.name not in runner.failed]
-    title, missing = study.settings.title, sorted(runner.failed)
-    report = (
-        write_report(finished, out / "report", title=title, missing=missing) if finished else None
-    )
+    title = study.settings.title or "Results"
+    if runner.failed:  # a report must not pass for that of the whole study
+        title += f" (without {len(runner.failed)} of {len(study.cells)} cells, which failed)"
+    report = write_report(finished, out / "report", title=title) if finished else None
     return Sweep(finished, runner.failed, report)
 
 
@@ -78,7 +78,11 @@ class _Runner:
         runs, log = self._out / "runs", self._out / "logs" / f"{cell.name}.log"
         if is_finished(RunFolder(runs / cell.name), cell.config):
             return "had finished"
-        arguments = [*run_arguments(cell.config.chosen), "--out", runs / cell.name, "--reuse", runs]
+        arguments = [
+            *run_arguments(cell.config.chosen),
+            f"--out={runs / cell.name}",
+            f"--reuse={runs}",
+        ]
         for folder in (runs, log.parent):
             folder.mkdir(parents=True, exist_ok=True)
         started = time.monotonic()

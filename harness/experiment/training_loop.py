@@ -101,11 +101,8 @@ class TrainingLoop:
     def _skip(self, shared: SharedStages) -> list[dict[str, float]]:
         """Stand at the end of the stages that another run has given."""
         saved, last = self._saved, shared.metrics[-1]
-        saved.step, saved.stage, saved.previous_stage = (
-            int(last["step"]),
-            shared.count,
-            shared.count,
-        )
+        saved.step = int(last["step"])
+        saved.stage = saved.previous_stage = shared.last
         saved.cost = {name: amount for name, amount in last.items() if name.startswith("cost/")}
         self._restart()
         return shared.metrics
