@@ -14,7 +14,7 @@ from transformers import AutoModelForCausalLM
 
 from harness.core.run_folder import RunFolder
 from harness.models.locate import model_folder, weights_hash
-from harness.reporting.page import write_report
+from harness.reporting.report import write_report
 from tests.helpers import HARNESS, assert_refused, harness, rows, succeeded
 
 SMALL = [
@@ -66,7 +66,7 @@ def test_the_report_shows_model_text_as_text(finished, tmp_path):
     folder = RunFolder(shutil.copytree(finished[0].path, tmp_path / "copy"))
     proposal = folder.read_records("proposals", "000001")[0] | {"description": "<script>x</script>"}
     folder.write_records("proposals", "000001", [proposal])
-    write_report(folder)
+    write_report([folder.path], folder.report.parent, for_paper=False)
     page = folder.report.read_text()
     assert "&lt;script&gt;x" in page and "<script" not in page
 

@@ -1,19 +1,10 @@
-import json
-
 import numpy as np
 import pytest
-from scipy.stats import ttest_rel
 
 from harness import Episode, HarnessError, StopReason, Task
 from harness.evaluation.protocol import subset
-from harness.evaluation.scores import read_scores, write_scores
-from harness.evaluation.statistics import (
-    paired_difference,
-    scenario_rate,
-    score_shares,
-    success_rate,
-)
-from tests.helpers import assert_refused, harness
+from harness.evaluation.score_file import read_scores, write_scores
+from harness.evaluation.statistics import rate
 
 GRID = np.array([[1, 1, 0, 1], [0, 0, 0, 1], [0, 1, 0, 1]])
 
@@ -26,26 +17,6 @@ def as_csv(grid):
 def saved(folder, text, name="scores.csv"):
     (folder / name).write_text(text, encoding="utf-8", newline="")
     return folder / name
-
-
-def test_mean_and_deviation_are_over_passes(tmp_path):
-    rate = success_rate(read_scores(saved(tmp_path, as_csv(GRID))).success)
-    assert rate == pytest.approx((50, np.std([100 / 3, 200 / 3, 0, 100], ddof=1)))
-
-
-def test_the_interval_is_the_paired_t_interval(tmp_path):
-    rng = np.random.default_rng(0)
-    difficulty = rng.random((134, 1))
-    first, second = ((rng.random((134, 4)) < difficulty + d).astype(int) for d in (0, 0.1))
-    result = paired_difference(*(read_scores(saved(tmp_path, as_csv(g))) for g in (first, second)))
-    expected = ttest_rel(100 * second.mean(1), 100 * first.mean(1)).confidence_interval()
-    assert result == pytest.approx((100 * (second.mean() - first.mean()), *expected))
-
-
-def test_two_tasks_that_agree_are_not_a_certain_regression(tmp_path):
-    grids = ([[1, 0, 0, 0]] * 2, [[0, 0, 0, 0]] * 2)
-    result = paired_difference(*(read_scores(saved(tmp_path, as_csv(g))) for g in grids))
-    assert result.difference == -25 and result.ci_low < -25 and not result.regression
 
 
 @pytest.mark.parametrize(
@@ -61,7 +32,7 @@ def test_two_tasks_that_agree_are_not_a_certain_regression(tmp_path):
     ],
 )
 def test_files_as_people_save_them(tmp_path, resave):
-    assert (read_scores(saved(tmp_path, resave(as_csv(GRID)))).success[0] == GRID).all()
+    assert (read_scores(saved(tmp_path, resave(as_csv(GRID))))[0].success[0] == GRID).all()
 
 
 @pytest.mark.parametrize(
@@ -71,7 +42,7 @@ def test_files_as_people_save_them(tmp_path, resave):
         ("task1,2,0", "task1,1,0", "line 8: a second row"),
         ("task1,2,0", "task1,2,0.5", "line 8: success is '0.5'"),
         ("task1,2,0", "task1,2,", "line 8: no value for success"),
-        ("valid_seen,0,task2,3", "train,0,task2,3", "line 13: split is 'train'"),
+        ("valid_seen,0,task2,3", "train,0,task2,3", "lacks seed 0, task task2, sample 3"),
         ("sample,", "try,", "lacks these columns: sample"),
     ],
 )
@@ -80,19 +51,25 @@ def test_a_bad_file_is_refused_by_name(tmp_path, old, new, message):
         read_scores(saved(tmp_path, as_csv(GRID).replace(old, new)))
 
 
-def test_compare_exit_codes(tmp_path):
-    good = saved(tmp_path, as_csv(np.tile(GRID, (9, 1))), "good.csv")
-    bad = saved(tmp_path, as_csv(np.zeros((27, 4), int)), "bad.csv")
-    worse = harness("compare", good, bad, "--json")
-    assert (worse.returncode, json.loads(worse.stdout)["difference"]) == (1, -50)
-    assert json.loads(worse.stdout)["regression"] is True
-    assert (
-        harness("compare", bad, good).returncode == harness("compare", good, good).returncode == 0
-    )
-    assert_refused(harness("compare", good, saved(tmp_path, as_csv(GRID))), "one side only")
-    other = saved(tmp_path, good.read_text().replace("valid_seen", "valid_unseen"))
-    assert_refused(harness("compare", good, other), "split")
-    assert_refused(harness("compare", good, tmp_path / "absent"), "absent")
+def test_a_file_may_hold_several_methods(tmp_path):
+    other = as_csv(1 - GRID).partition("\n")[2].replace("m,alfworld", "n,ALFWorld")
+    first, second = read_scores(saved(tmp_path, as_csv(GRID) + other))
+    assert (second.method, second.env) == ("n", "alfworld")
+    assert (first.success + second.success == 1).all()
+
+
+def test_a_file_that_lost_whole_tasks_is_incomplete_by_its_protocol(tmp_path):
+    text = as_csv(GRID).replace("method,", "protocol,method,").replace("\nm,", "\ntasks=4/9 x,m,")
+    with pytest.raises(HarnessError, match="has 3 of its protocol's 4 tasks"):
+        read_scores(saved(tmp_path, text))
+
+
+def test_only_a_number_that_is_constant_in_a_task_is_its_measure(tmp_path):
+    rows = [f"m,appworld,dev,0,ab_{t},{s},1,{t + 5},{s},x" for t in (1, 2) for s in (0, 1)]
+    text = "\n".join(["method,env,split,seed,task_id,sample,success,hops,latency,note", *rows])
+    (scores,) = read_scores(saved(tmp_path, text))
+    assert [task.measures for task in scores.tasks] == [{"hops": 6}, {"hops": 7}]
+    assert [task.scenario for task in scores.tasks] == ["ab", "ab"]
 
 
 def test_scenarios_count_within_a_pass_and_a_failures_score_as_zero(tmp_path):
@@ -106,8 +83,8 @@ def test_scenarios_count_within_a_pass_and_a_failures_score_as_zero(tmp_path):
     ]
     labels = {"method": "m", "env": "e", "split": "test", "seed": 0}
     write_scores(tmp_path / "scores.csv", labels, episodes, 2)
-    scores = read_scores(tmp_path / "scores.csv")
-    assert (success_rate(scores.success).mean, scenario_rate(scores).mean) == (62.5, 25)
-    assert success_rate(score_shares(scores)).mean == pytest.approx(560 / 8)
+    (scores,) = read_scores(tmp_path / "scores.csv")
+    assert (rate(scores).mean, rate(scores.whole_scenarios()).mean) == (62.5, 25)
+    assert rate(scores.partial_credit()).mean == pytest.approx(560 / 8)
     tasks = [episode.task for episode in episodes[::2]]
     assert [len(subset(tasks, size)) for size in (1, 2, 3)] == [2, 2, 4]

@@ -17,8 +17,10 @@ _NOT_OF_RECIPE = re.compile(
     r"(origin\.)*(seed|method|env|model|profile|device|eval\..*|stages\.\d+\.(method|label)"
     r"|hashes\.(adapter|tasks))"
 )
-# A path may follow the + of a chain or the =" of a setting, and may hold spaces.
-_FOLDERS = re.compile(r'(?<![^+="])~?/(?:(?!\+~?/)[^"])*/(?=[^"])')
+_FOLDERS = re.compile(
+    r"(?<![^+])~?/(?:[^:]*/)?(?=[^/:]+\.py:)"  # of a plug-in, alone or in a chain
+    r'|(?<![^"])~?/[^"]*/(?=[^"])'  # of a whole value, or of a quoted one
+)
 
 
 class Cost(NamedTuple):
