@@ -104,8 +104,8 @@ def check_groups(
         success,
         all_alike(reward_chances(success), size),
         [row for r, given in cases if (row := _predict(paid[r], r, given, size))],
-        [row for r, given in cases if (row := _observe(paid[r], r, given))],
-        [row for given in (False, True) if (row := _subtask_effect(paid["subtask"], given))],
+        [whole for r, given in cases if (whole := _observe(paid[r], r, given))],
+        [gain for given in (False, True) if (gain := _subtask_effect(paid["subtask"], given))],
     )
 
 

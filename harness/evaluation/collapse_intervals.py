@@ -25,9 +25,10 @@ def paired_change(before: Sequence[float], after: Sequence[float]) -> Interval:
     """The rises less the falls, with their two intervals combined by variance recovery (MOVER)."""
     changes = [b - a for a, b in zip(before, after, strict=True)]
     rise, fall = (share([max(sign * change, 0) for change in changes]) for sign in (1, -1))
-    both = rise.value * fall.value
-    # No pair can both rise and fall, so the two shares are negatively correlated.
-    correlation = -sqrt(both / ((1 - rise.value) * (1 - fall.value))) if both else 0
+    # No pair can both rise and fall, so the two shares are negatively correlated. Half a pair
+    # is added to each, or a count of 0 would hide that.
+    up, down = ((part.value * len(changes) + 0.5) / (len(changes) + 1) for part in (rise, fall))
+    correlation = -sqrt(up * down / ((1 - up) * (1 - down)))
 
     def margin(of_rise: float, of_fall: float) -> float:
         return sqrt(of_rise**2 + of_fall**2 - 2 * correlation * of_rise * of_fall)
