@@ -9,8 +9,9 @@ import pytest
 
 from harness import HarnessError
 from harness.core.seeds import digest
-from harness.envs.alfworld.goals import TASK_TYPES, floor_plan
+from harness.envs.alfworld.goals import TASK_TYPES, Goal, floor_plan
 from harness.envs.alfworld.official import SPLITS, OfficialAlfWorld, OfficialSettings, pinned_tasks
+from harness.envs.alfworld.player import Player, Priors
 
 UNSEEN_ROOMS = {10, 219, 308, 424}
 
@@ -73,6 +74,16 @@ def test_reference_actions_search_and_win(request, name):
         verbs = [action.split()[0] for action in actions]
         visits.append(verbs[: verbs.index("take")].count("go"))
     assert max(visits) > 3
+
+
+@pytest.mark.parametrize("name", ["lite", "official"])
+def test_evaluation_tasks_have_the_length_of_a_winning_solution(request, name):
+    env = request.getfixturevalue(name)
+    for task in env.tasks(env.splits.test):
+        player = Player(env.game(task), Priors(), Random(0))
+        actions = player.demonstrate(Goal.of_task(task.id))
+        assert player.game.won(player.facts)
+        assert env.measured(task).measures == {"reference_length": len(actions)}
 
 
 def test_evaluation_tasks_have_no_reference_actions(lite):

@@ -11,6 +11,7 @@ from harness import FINISH, Brief, Call, Effect, HarnessError
 from harness.envs.base import Script
 from harness.envs.scienceworld import package, playthrough
 from harness.envs.scienceworld.environment import ScienceWorld, ScienceWorldSettings
+from harness.envs.scienceworld.gold import eto_lengths
 from harness.envs.scienceworld.tasks import ETO, SPLITS, VARIATIONS, variations
 from harness.rollout.agent import Agent
 from harness.rollout.loop import AgentSettings
@@ -116,6 +117,24 @@ def test_observations_and_scores_equal_the_stock_wrappers(world, stock, name, mo
     undo_the_listings_draws(stock, monkeypatch)  # random play may open a hive in any task
     unseen = world.task(f"{name}/{rng.choice(variations(name, 'dev'))}")
     asyncio.run(compare(world, stock, unseen, lambda _, valid: wander(rng, valid), 50))
+
+
+@pytest.mark.parametrize("stride", [70, pytest.param(1, marks=pytest.mark.slow)])
+def test_the_shipped_reference_lengths_are_the_gold_paths(world, stride):
+    tasks = world.tasks(ETO)
+    assert list(eto_lengths()) == [task.id for task in tasks]
+    for task in tasks[::stride]:
+        assert world.measured(task).measures.get("reference_length", 0) == len(world._solve(task))
+
+
+def test_another_tasks_length_is_cached_without_its_actions(world, tmp_path, monkeypatch):
+    monkeypatch.setattr("harness.envs.scienceworld.environment.cache_folder", lambda: tmp_path)
+    task = world.task("find-plant/150")
+    length = world.measured(task).measures["reference_length"]
+    assert length == len(world._solve(task))
+    assert [path.read_text() for path in tmp_path.rglob("*.json")] == [str(length)]
+    with pytest.raises(HarnessError, match="Only training tasks"):
+        world.reference_actions(task)
 
 
 def test_without_simplifications_gold_paths_walk_and_still_match(stock):

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -228,6 +228,12 @@ class Environment(ABC):
             raise HarnessError(f"Only training tasks have reference actions, not {task.id}.")
         return self._reference_actions(task)
 
+    def measured(self, task: Task) -> Task:
+        """The task, with the measures that cost too much to list. Scoring asks for it."""
+        if not (length := self._reference_length(task)):
+            return task
+        return replace(task, measures={**task.measures, "reference_length": length})
+
     def plan(self, actions: Sequence[str]) -> tuple[str, ...]:
         """A solution as it may be shown as a hint: without a question's final answer."""
         return tuple(actions)
@@ -245,6 +251,10 @@ class Environment(ABC):
 
     def _reference_actions(self, task: Task) -> tuple[str, ...]:
         raise HarnessError(f"{type(self).__name__} has no reference actions.")
+
+    def _reference_length(self, task: Task) -> int:
+        """The number of actions in a reference solution, in any split; 0 if none is known."""
+        return 0
 
 
 def environment_type(name: str) -> type[Environment]:

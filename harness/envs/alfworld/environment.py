@@ -78,8 +78,14 @@ class AlfWorld(Environment):
         return write_script(task, self.game(task), self._priors, rng, progress)
 
     def _reference_actions(self, task: Task) -> tuple[str, ...]:
-        player = Player(self.game(task), self._priors, Random(task.id))
-        return player.demonstrate(Goal.of_task(task.id))
+        return self._demonstrate(task, self._priors)
+
+    def _reference_length(self, task: Task) -> int:
+        """Without priors, so that it neither needs the training games nor varies with them."""
+        return len(self._demonstrate(task, Priors()))
+
+    def _demonstrate(self, task: Task, priors: Priors) -> tuple[str, ...]:
+        return Player(self.game(task), priors, Random(task.id)).demonstrate(Goal.of_task(task.id))
 
     def _load(self, task: Task) -> Game:
         try:

@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache, partial
 from random import Random
 from typing import Any, Literal
@@ -17,7 +17,7 @@ from harness.core.settings import Settings
 from harness.core.types import Observation, Task
 from harness.envs.base import Environment, Finding, NanoRecipe, Script, Session
 from harness.envs.scienceworld import package
-from harness.envs.scienceworld.gold import shortest_win
+from harness.envs.scienceworld.gold import eto_lengths, shortest_win
 from harness.envs.scienceworld.playthrough import Memory, Playthrough
 from harness.envs.scienceworld.prompts import ACT, PROMPTS, manual
 from harness.envs.scienceworld.scripts import WORDS, Survey, write_script
@@ -142,12 +142,23 @@ class ScienceWorld(Environment):
         return list_tasks(split)
 
     def _reference_actions(self, task: Task) -> tuple[str, ...]:
+        return tuple(self._cached("gold", task, partial(self._solve, task)))
+
+    def _reference_length(self, task: Task) -> int:
+        if self._simplifications == "easy" and task.id in eto_lengths():
+            return eto_lengths()[task.id]
+        # Only the number is kept, so that no evaluation task's solution lies in the cache.
+        return int(self._cached("length", task, lambda: len(self._solve(task))))
+
+    def _solve(self, task: Task) -> list[str]:
+        return shortest_win(self._ask("gold_path", task), partial(self._start, task, False))
+
+    def _cached(self, kind: str, task: Task, make: Callable[[], object]) -> Any:
         engine = digest([package.PINNED, self.protocol])[:12]
-        cached = cache_folder() / "scienceworld" / f"gold-{engine}" / f"{task.id}.json"
+        cached = cache_folder() / "scienceworld" / f"{kind}-{engine}" / f"{task.id}.json"
         if not cached.exists():
-            path = shortest_win(self._ask("gold_path", task), partial(self._start, task, False))
-            write_text(cached, json.dumps(path))
-        return tuple(json.loads(cached.read_bytes()))
+            write_text(cached, json.dumps(make()))
+        return json.loads(cached.read_bytes())
 
     def _start(self, task: Task, hidden: bool) -> Playthrough:
         return Playthrough(self.pool, self._memory, task, self._simplifications, hidden)

@@ -1,9 +1,12 @@
 """Reference actions from the jar's gold paths, which take seconds to make and run on past a win."""
 
+import json
 import re
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from functools import cache
 from itertools import groupby, pairwise
+from pathlib import Path
 
 from harness.envs.scienceworld.playthrough import Playthrough
 
@@ -24,6 +27,12 @@ def shortest_win(gold: Sequence[str], start: Callable[[], Playthrough]) -> list[
                 if reply["score"] < 0:
                     break
     return []
+
+
+@cache
+def eto_lengths() -> dict[str, int]:
+    """Of `shortest_win` for each task of `test_eto` under `easy`, which take minutes to make."""
+    return dict(json.loads(Path(__file__).with_name("reference_lengths.json").read_bytes()))
 
 
 def _teleporting(gold: Sequence[str]) -> list[str]:
