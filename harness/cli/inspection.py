@@ -53,6 +53,18 @@ def collapse_command(
     )
 
 
+@app.command("view")
+def view_command(
+    run_dir: Annotated[Path, typer.Argument(help="A run, finished or not.")],
+    port: Annotated[int, typer.Option(min=0, max=65535, help="A free one unless given.")] = 0,
+    no_open: Annotated[bool, typer.Option("--no-open", help="Only print the address.")] = False,
+) -> None:
+    """Browse a run's transcripts and proposals, on this machine only."""
+    from harness.reporting.viewer.server import serve
+
+    serve(RunFolder(run_dir), port, open_browser=not no_open)
+
+
 def _shares(text: str | None) -> list[float] | None:
     try:
         return None if text is None else [float(part) for part in text.split(",")]

@@ -1,0 +1,1 @@
+"""`harness view`: a local browser for a run's transcripts."""
