@@ -34,7 +34,7 @@ export function listItem(row, href) {
 export function episodePage(episode, hrefOf) {
   const facts = dotted(
     source(episode.file), episode.role, count(episode.transcript.length, "turn"),
-    reward(episode) || (episode.file.startsWith("train") && "not trained on"),
+    reward(episode) || (episode.file.startsWith("train") && "no reward assigned"),
     `stop reason: ${words(episode.stop)}`,
   );
   const cards = [
