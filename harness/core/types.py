@@ -82,7 +82,7 @@ class Brief:
     """Added to the last observations before the turn limit."""
     probe: bool = False
     """Its rollouts only rate or retry a task, so `harness collapse` does not count them."""
-    subtask_reward: "Callable[[Episode], float] | None" = None
+    subtask_reward: "Callable[[Episode], float] | None" = field(default=None, compare=False)
     """Stored for `harness collapse` beside each rollout's success. Training does not read it."""
 
 
