@@ -92,7 +92,9 @@ class _Scorer:
     async def score(self, agent: AgentLoop, policy: Policy, *, final: bool) -> None:
         config, tasks, manifest, folder = self.config, self.tasks, self.manifest, self.folder
         name = manifest["label"] if final else "base"
-        briefs, seeds = grid(tasks, config.eval.samples, config.seed)
+        briefs, seeds = grid(
+            [agent.env.measured(task) for task in tasks], config.eval.samples, config.seed
+        )
         with progress(f"Evaluating {name}", len(briefs)) as advance:
             episodes = await agent.run_all(briefs, seeds, policy, advance)
         if not any(episode.turns for episode in episodes):
