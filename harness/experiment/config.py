@@ -17,7 +17,7 @@ from harness.experiment.layers import Layer, merge, profile, read_file, validate
 from harness.experiment.stages import Stage, resolve_stages
 from harness.experiment.start import Start, find_start, finished_adapter
 from harness.rollout.loop import AgentSettings
-from harness.sampling.settings import EndpointSettings
+from harness.sampling.settings import EndpointSettings, SamplerSettings
 from harness.training.settings import LearnerSettings
 
 _DERIVED = ("stages", "env_settings", "chosen")
@@ -47,6 +47,7 @@ class Config(Settings):
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     agent: AgentSettings = AgentSettings()
     learner: LearnerSettings = LearnerSettings()
+    sampler: SamplerSettings = SamplerSettings()
     eval: EvalSettings = EvalSettings()
     data: DataSettings = DataSettings()
     endpoint: EndpointSettings = EndpointSettings()

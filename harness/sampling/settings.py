@@ -1,4 +1,4 @@
-"""An endpoint's settings, apart from it so that reading a configuration stays quick."""
+"""The settings of samplers and endpoints, apart from them so that reading a configuration stays quick."""
 
 from typing import Any, Literal
 from urllib.parse import urlsplit
@@ -7,6 +7,10 @@ from pydantic import Field, field_validator
 
 from harness.core.errors import HarnessError
 from harness.core.settings import Settings
+
+
+class SamplerSettings(Settings):
+    engine: Literal["embedded", "vllm", "vllm_servers"] = "embedded"
 
 
 class EndpointSettings(Settings):
