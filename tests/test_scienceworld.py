@@ -127,16 +127,6 @@ def test_the_shipped_reference_lengths_are_the_gold_paths(world, stride):
         assert world.measured(task).measures.get("reference_length", 0) == len(world._solve(task))
 
 
-def test_another_tasks_length_is_cached_without_its_actions(world, tmp_path, monkeypatch):
-    monkeypatch.setattr("harness.envs.scienceworld.environment.cache_folder", lambda: tmp_path)
-    task = world.task("find-plant/150")
-    length = world.measured(task).measures["reference_length"]
-    assert length == len(world._solve(task))
-    assert [path.read_text() for path in tmp_path.rglob("*.json")] == [str(length)]
-    with pytest.raises(HarnessError, match="Only training tasks"):
-        world.reference_actions(task)
-
-
 def test_without_simplifications_gold_paths_walk_and_still_match(stock):
     with ScienceWorld(ScienceWorldSettings(simplifications=[])) as env:
         task, rng = env.task("find-animal/3"), Random(0)

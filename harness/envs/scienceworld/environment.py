@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache, partial
 from random import Random
 from typing import Any, Literal
@@ -142,23 +142,18 @@ class ScienceWorld(Environment):
         return list_tasks(split)
 
     def _reference_actions(self, task: Task) -> tuple[str, ...]:
-        return tuple(self._cached("gold", task, partial(self._solve, task)))
-
-    def _reference_length(self, task: Task) -> int:
-        if self._simplifications == "easy" and task.id in eto_lengths():
-            return eto_lengths()[task.id]
-        # Only the number is kept, so that no evaluation task's solution lies in the cache.
-        return int(self._cached("length", task, lambda: len(self._solve(task))))
+        engine = digest([package.PINNED, self.protocol])[:12]
+        cached = cache_folder() / "scienceworld" / f"gold-{engine}" / f"{task.id}.json"
+        if not cached.exists():
+            write_text(cached, json.dumps(self._solve(task)))
+        return tuple(json.loads(cached.read_bytes()))
 
     def _solve(self, task: Task) -> list[str]:
         return shortest_win(self._ask("gold_path", task), partial(self._start, task, False))
 
-    def _cached(self, kind: str, task: Task, make: Callable[[], object]) -> Any:
-        engine = digest([package.PINNED, self.protocol])[:12]
-        cached = cache_folder() / "scienceworld" / f"{kind}-{engine}" / f"{task.id}.json"
-        if not cached.exists():
-            write_text(cached, json.dumps(make()))
-        return json.loads(cached.read_bytes())
+    def _reference_length(self, task: Task) -> int:
+        """Only where it is shipped: a gold path takes far longer to make than an episode."""
+        return eto_lengths().get(task.id, 0) if self._simplifications == "easy" else 0
 
     def _start(self, task: Task, hidden: bool) -> Playthrough:
         return Playthrough(self.pool, self._memory, task, self._simplifications, hidden)
