@@ -1,9 +1,9 @@
-"""A table, and its forms as Markdown, LaTeX and CSV. Text stays text in each."""
+"""A table, and its forms as Markdown and CSV. Text stays text in each."""
 
 import csv
 import io
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -22,11 +22,15 @@ class Column(NamedTuple):
 class Table:
     columns: Sequence[Column]
     rows: Sequence[Sequence[str]]
+    bold: Collection[tuple[int, int]] = ()
+    """Cells, by row and column."""
 
     def markdown(self) -> str:
         titles = [markdown_text(column.title) for column in self.columns]
         rule = ["--:" if column.numeric else "---" for column in self.columns]
         rows = [[markdown_text(cell) for cell in row] for row in self.rows]
+        for row, column in self.bold:
+            rows[row][column] = f"**{rows[row][column]}**"
         return "\n".join(f"| {' | '.join(cells)} |" for cells in [titles, rule, *rows])
 
 

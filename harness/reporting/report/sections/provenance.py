@@ -1,0 +1,105 @@
+"""What was measured, on what, at what cost, and how to do it again."""
+
+import json
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from harness.core.errors import HarnessError
+from harness.core.stored_run import flatten
+from harness.reporting.published import NOTE, published, published_table
+from harness.reporting.report.document import Block, Exhibit, Listing, counted
+from harness.reporting.report.labels import without_folders
+from harness.reporting.report.study import Study
+from harness.reporting.table import Column, Table
+
+_NANO = (
+    "nano was pretrained on scripted play: its scores are evidence about the machinery, "
+    "not about large models."
+)
+_LITE = "These are worlds that the project generates, not the official benchmark's."
+
+
+def setting(study: Study) -> Iterator[Block]:
+    tasks = counted(len(study.tasks), "task")
+    stated = re.match(r"tasks=\d+/(\d{1,9})", study.protocol)
+    if stated and int(stated[1]) > len(study.tasks):
+        tasks = f"a subset of {len(study.tasks):,} of the split's {int(stated[1]):,} tasks"
+    if study.unit == "scenario":
+        tasks += f" in {counted(len({task.scenario for task in study.tasks}), 'scenario')}"
+    samples = sorted({scores.success.shape[2] for scores in study.scores.values()})
+    each = " or ".join([*map(str, samples[:-1]), counted(samples[-1], "sample")])
+    weights = f" (weights {study.weights[:12]})" * bool(study.weights)
+    notes = [
+        f"Scored on {tasks}, with {each} of each.",
+        f"The model is {study.model}{weights}." if study.model else "The model is not recorded.",
+        _NANO * (study.model == "nano"),
+        _LITE * study.env.endswith("_lite"),
+    ]
+    yield " ".join(filter(None, notes))
+
+
+def published_figures(study: Study) -> Iterator[Block]:
+    if figures := published(study.env):
+        records = [{"origin": "published", **figure._asdict()} for figure in figures]
+        yield Exhibit("published", NOTE, published_table(figures), records)
+
+
+def reproduction(study: Study) -> Iterator[Block]:
+    yield f"Protocol: {study.protocol or 'not recorded'}."
+    rows, records = [], []
+    for method, runs in study.runs.items():
+        if runs and (cost := study.cost(method)):
+            made = {
+                "method": method,
+                "seeds": ", ".join(study.scores[method].seeds),
+                "code": ", ".join(sorted({run.code for run in runs})),
+            }
+            rows.append([*made.values(), *(f"{amount:,.0f}" for amount in cost)])
+            records.append({**made, **cost._asdict()})
+    if not rows:
+        return
+    columns = [
+        *(Column(title, numeric=False) for title in ("Method", "Seeds", "Code")),
+        *map(Column, ("Steps", "Episodes", "Sampled tokens", "Imitated tokens", "Seconds")),
+    ]
+    caption = (
+        "The cost of training, as a mean over seeds, with that of any run that a method started "
+        "from. Evaluation is not counted. Code is the harness's commit, or the hash of its source."
+    )
+    yield Exhibit("cost", caption, Table(columns, rows), records)
+    if commands := [_portable(command) for run in study.all_runs for command in run.commands]:
+        yield "These commands make the runs again. An absolute path is cut to its last part."
+        yield Listing(list(dict.fromkeys(commands)))
+    if silent := sum(not run.commands for run in study.all_runs):
+        yield f"{counted(silent, 'run')} recorded no command."
+    for method, runs in study.runs.items():
+        for run in runs[:1]:
+            settings = flatten(run.manifest["config"])
+            lines = [
+                f"{key} = {without_folders(json.dumps(value, ensure_ascii=False))}"
+                for key, value in settings.items()
+            ]
+            yield Listing(lines, f"Configuration of {method}, as resolved for its first seed")
+
+
+def sources(given: Sequence[Path], unfinished: Sequence[Path]) -> Iterator[Block]:
+    roots = [source.expanduser() for source in given]
+    yield "This report is made by:"
+    yield Listing([shlex.join(["harness", "report", *map(_name, roots), "--out", "DIR"])])
+    if unfinished:
+        yield f"Left out as unfinished ({counted(len(unfinished), 'run')}):"
+        within = [(next(filter(path.is_relative_to, roots)), path) for path in unfinished]
+        yield Listing([str(_name(root) / path.relative_to(root)) for root, path in within])
+
+
+def _name(path: Path) -> str:
+    return path.absolute().name
+
+
+def _portable(command: str) -> str:
+    try:
+        return shlex.join(map(without_folders, shlex.split(command)))
+    except ValueError as error:
+        raise HarnessError(f"A run's manifest holds a damaged command: {error}.") from error

@@ -1,0 +1,99 @@
+"""A board as the sections read it."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from math import isfinite
+from statistics import fmean
+
+from harness.core.errors import HarnessError
+from harness.core.stored_run import Cost, StoredRun
+from harness.evaluation.collapse_check import CollapseCheck, check_collapse
+from harness.evaluation.results import Board
+from harness.evaluation.scores import BASE, Scores
+from harness.reporting.report.labels import counterparts, named, without_folders
+
+
+class Study:
+    def __init__(self, board: Board) -> None:
+        self.env, self.split, self.weights = board.env, board.split, board.weights
+        self.model, self.protocol = map(without_folders, (board.model, board.protocol))
+        # A file from another tool may not say what the others know of the same tasks.
+        self.tasks = max(
+            (entry.scores.tasks for entry in board.entries.values()),
+            key=lambda tasks: sum(bool(t.kind) + bool(t.scenario) + len(t.measures) for t in tasks),
+        )
+        self.scores: dict[str, Scores] = {}
+        self.runs: dict[str, Sequence[StoredRun]] = {}
+        for given, entry in board.entries.items():
+            name = without_folders(given) if entry.runs else given
+            name += f" #{len(self.scores) + 1}" if name in self.scores else ""
+            self.scores[name] = replace(entry.scores, method=name, tasks=self.tasks)
+            self.runs[name] = entry.runs
+        self.methods = list(self.scores)
+        self.all_runs = [run for runs in self.runs.values() for run in runs]
+        for run in self.all_runs:
+            _require_metrics(run)
+
+    @property
+    def unit(self) -> str:
+        """What intervals treat as independent."""
+        return "scenario" if all(task.scenario for task in self.tasks) else "task"
+
+    def pairs(self, candidate: str, baseline: str) -> Iterator[tuple[str, str]]:
+        """The methods that have these two labels."""
+        for name in named(self.methods, candidate):
+            yield from ((name, other) for other in counterparts(self.methods, baseline, name))
+
+    def cost(self, method: str) -> Cost | None:
+        """The mean over seeds, where it is known."""
+        if not (runs := self.runs[method]):
+            return Cost() if method == BASE else None
+        return Cost(*map(fmean, zip(*(run.cost for run in runs), strict=True)))
+
+    def tokens(self, method: str) -> float | None:
+        cost = self.cost(method)
+        return None if cost is None else cost.sampled_tokens + cost.demonstration_tokens
+
+    def cost_ratio(self, candidate: str, baseline: str) -> float | None:
+        ours, theirs = self.tokens(candidate), self.tokens(baseline)
+        return ours / theirs if ours and theirs else None
+
+    def logged(self, method: str, metric: str) -> list[list[float]]:
+        """The values of each seed that has any, in order."""
+        of_runs = ([row[metric] for row in rows_with(run, metric)] for run in self.runs[method])
+        return [values for values in of_runs if values]
+
+    def metrics_under(self, prefix: str) -> list[str]:
+        return [name for name in self._metrics if name.startswith(prefix)]
+
+    def risk_bands(self) -> dict[str, str]:
+        """The metric of off-policy risk for each band of levels, from the lowest."""
+        found = (re.search(r"(\d+)(-\d+)?$", m) for m in self.metrics_under("off_policy_risk/"))
+        return {b[0]: b.string for b in sorted(filter(None, found), key=lambda b: int(b[1]))}
+
+    @cached_property
+    def _metrics(self) -> dict[str, None]:
+        return {name: None for run in self.all_runs for row in run.metrics for name in row}
+
+    @cached_property
+    def collapse(self) -> dict[str, CollapseCheck]:
+        checks = {
+            name: check_collapse([r.folder for r in runs]) for name, runs in self.runs.items()
+        }
+        return {name: check for name, check in checks.items() if check}
+
+
+def rows_with(run: StoredRun, metric: str) -> list[dict[str, float]]:
+    return [row for row in run.metrics if metric in row and isfinite(row[metric])]
+
+
+def _require_metrics(run: StoredRun) -> None:
+    try:
+        for row in run.metrics:
+            sum(row.values(), row["step"])
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise HarnessError(
+            f"{run.folder.metrics} is damaged: each line must hold numbers and a step."
+        ) from error
