@@ -23,9 +23,16 @@ from harness.reporting.table import csv_text
 
 HARNESS = Path(sys.executable).with_name("harness")
 SKILL = {
-    "explorer_zero": 1.0, "actguide": 1.3, "zero_rl": 1.1, "sft_rl": 1.5,
-    "explorer_zero:no_subtasks": 0.3, "explorer_zero+zero_rl": 1.8, "sft": 0.9,
-    "explorer_guide": 1.1, "sft+actguide": 1.7, "explorer_zero:one_shot": -0.1,
+    "explorer_zero": 1.0,
+    "actguide": 1.3,
+    "zero_rl": 1.1,
+    "sft_rl": 1.5,
+    "explorer_zero:no_subtasks": 0.3,
+    "explorer_zero+zero_rl": 1.8,
+    "sft": 0.9,
+    "explorer_guide": 1.1,
+    "sft+actguide": 1.7,
+    "explorer_zero:one_shot": -0.1,
     **{f"explorer_zero:{name}": 0.6 for name in ("binary_reward", "frozen_proposer", "capped")},
     **{f"actguide:{name}": 0.8 for name in ("fixed_ratio", "always_on", "no_mixed_policy")},
     **{f"actguide:{name}": 1.2 for name in ("noise_10", "noise_20", "released")},
@@ -35,21 +42,28 @@ APPS = ("bank", "calendar", "files", "mail", "music", "notes", "shop")
 SOLVER = {"reward/solver": (0.3, 0.7), "zero_reward/solver": (0.6, 0.25)}
 SOLVER |= {"collapsed_groups/solver": (0.4, 0.2)}
 PROPOSER = {
-    "acceptance_rate": (0.45, 0.8), "proposals_solved": (0.3, 0.5),
-    "proposer_turns/exploring": (14, 7), "proposer_turns/solving": (7, 10),
-    "contributing_share": (0.4, 0.6), "description_words": (18, 26),
+    "acceptance_rate": (0.45, 0.8),
+    "proposals_solved": (0.3, 0.5),
+    "proposer_turns/exploring": (14, 7),
+    "proposer_turns/solving": (7, 10),
+    "contributing_share": (0.4, 0.6),
+    "description_words": (18, 26),
     **{
         f"proposer_reward/{term}": (0.3, 0.6) for term in ("difficulty", "subtasks", "action_types")
     },
     **{f"rejections/{why}": (0.18, 0.07) for why in ("no_final_task", "empty_change")},
     **{f"composition/{name}": (0.8, 2.3) for name in ("declared_subtasks", "verified_segments")},
     **{f"composition/{name}": (5, 4) for name in ("action_types", "distinct_apis")},
-    "composition/multi_app": (0.3, 0.2), "composition/links_across_subtasks": (0.5, 1.1),
+    "composition/multi_app": (0.3, 0.2),
+    "composition/links_across_subtasks": (0.5, 1.1),
 }
 GUIDANCE = {
-    "guidance/fell_back": (0.5, 0.2), "guidance/guided": (0.4, 0.15),
-    "guidance_level": (5, 2), "search_rollouts": (90, 30),
-    "collapsed_groups/unguided": (0.6, 0.3), "unguided_success": (0.2, 0.6),
+    "guidance/fell_back": (0.5, 0.2),
+    "guidance/guided": (0.4, 0.15),
+    "guidance_level": (5, 2),
+    "search_rollouts": (90, 30),
+    "collapsed_groups/unguided": (0.6, 0.3),
+    "unguided_success": (0.2, 0.6),
     **{f"off_policy_risk/level_{n}": (n, n) for n in (1, 2)},
     **{f"off_policy_risk/levels_{n + 1}-{2 * n}": (2 * n, 2 * n) for n in (2, 4)},
 }
@@ -139,10 +153,7 @@ def timed(*arguments):
     started = time.perf_counter()
     process = subprocess.Popen([HARNESS, *arguments], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
-    if (code := os.waitstatus_to_exitcode(status)) not in (
-        0,
-        1 if arguments[0] == "compare" else 0,
-    ):
+    if code := os.waitstatus_to_exitcode(status):
         raise SystemExit(f"harness {arguments[0]} exited with {code}.")
     return time.perf_counter() - started, usage.ru_maxrss / 1e6
 
@@ -150,14 +161,14 @@ def timed(*arguments):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--boards", type=int, nargs="+", default=[1, 20], choices=[1, 2, 4, 5, 10, 20, 100]
+        "--boards", type=int, nargs="+", default=[1, 20, 100], choices=[1, 2, 4, 5, 10, 20, 100]
     )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         root, rng = Path(scratch), np.random.default_rng(0)
         files = [root / "before.csv", root / "after.csv"]
-        for file in files:
-            file.write_text(scores("zero_rl", "alfworld", 0, 134, 1.0, rng))
+        for file, skill in zip(files, (0.5, 1.0), strict=True):
+            file.write_text(scores("zero_rl", "alfworld", 0, 134, skill, rng))
         seconds = median(timed("compare", *files)[0] for _ in range(5))
         print(f"compare, 134 x 4: {seconds:.2f} s (median of 5)", flush=True)
         for boards in options.boards:

@@ -20,6 +20,7 @@ from harness.reporting.report.study import Study
 _EQUAL_COST = 1.15
 """A run overshoots its budget by up to a step."""
 _LEAST_STEPS = 3
+_MINUS = "\N{MINUS SIGN}"
 
 
 class Test(NamedTuple):
@@ -38,7 +39,7 @@ def success(candidate: str, baseline: str) -> Tests:
     def tests(study: Study) -> Iterator[Test]:
         for ours, theirs in study.pairs(candidate, baseline):
             estimate = partial(_gain, study.scores[ours], study.scores[theirs])
-            yield _of_scores(study, ours, theirs, f"{ours} \N{MINUS SIGN} {theirs}", estimate)
+            yield _of_scores(study, ours, theirs, f"{ours} {_MINUS} {theirs}", estimate)
 
     return tests
 
@@ -48,7 +49,7 @@ def complex_gain(candidate: str, baseline: str) -> Tests:
         for ours, theirs in study.pairs(candidate, baseline):
             for title, bins in complexity_bins(study).items():
                 if title in COMPLEXITY.values():
-                    quantity = f"{title}: gain of {ours}, top bin \N{MINUS SIGN} bottom bin"
+                    quantity = f"{title}: gain of {ours}, top bin {_MINUS} bottom bin"
                     estimate = partial(_contrast, study.scores[ours], study.scores[theirs], bins)
                     yield _of_scores(study, ours, theirs, quantity, estimate)
 
@@ -59,7 +60,7 @@ def trend(method: str, metric: str) -> Tests:
     def tests(study: Study) -> Iterator[Test]:
         for name in named(study.methods, method):
             if thirds := _thirds(study, name, metric):
-                quantity = f"{metric}{_of(name, method)}: late \N{MINUS SIGN} early"
+                quantity = f"{metric}{_of(name, method)}: late {_MINUS} early"
                 changes = [late - early for early, late in thirds]
                 yield Test(quantity, partial(seed_estimate, plus=changes))
 
@@ -71,7 +72,7 @@ def late_gap(candidate: str, baseline: str, metric: str) -> Tests:
         for pair in study.pairs(candidate, baseline):
             ours, theirs = ([late for _, late in _thirds(study, side, metric)] for side in pair)
             if ours and theirs:
-                quantity = f"{metric}, late: {pair[0]} \N{MINUS SIGN} {pair[1]}"
+                quantity = f"{metric}, late: {pair[0]} {_MINUS} {pair[1]}"
                 estimate = partial(seed_estimate, plus=ours, minus=theirs)
                 yield Test(quantity, estimate, caveats=_unequal(study, *pair))
 
@@ -86,9 +87,7 @@ def rescued_groups(method: str) -> Tests:
             )
             if before and list(map(len, before)) == list(map(len, after)):
                 changes = [fmean(a) - fmean(b) for a, b in zip(after, before, strict=True)]
-                quantity = (
-                    f"Collapsed share{_of(name, method)}: after \N{MINUS SIGN} before guidance"
-                )
+                quantity = f"Collapsed share{_of(name, method)}: after {_MINUS} before guidance"
                 yield Test(quantity, partial(seed_estimate, plus=changes))
 
     return tests
@@ -122,7 +121,7 @@ def failing_collapse(method: str) -> Tests:
                 if effect.given_all_fail:
                     spared = round(-effect.difference.value * effect.groups)
                     yield Test(
-                        f"Collapsed share of failed groups{_of(name, method)}: subtask \N{MINUS SIGN} binary",
+                        f"Collapse{_of(name, method)}: subtask {_MINUS} binary",
                         partial(_fall, spared, effect.groups),
                         caveats=[f"over {counted(effect.groups, 'group')}, not seeds"],
                     )

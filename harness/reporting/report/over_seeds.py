@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from harness.core.stored_run import Cost, StoredRun
+from harness.core.stored_run import StoredRun
 from harness.evaluation.statistics import TAIL
 from harness.reporting.report.document import Point
 from harness.reporting.report.study import rows_with
@@ -15,6 +15,11 @@ from harness.reporting.report.study import rows_with
 BAND = (
     "Lines are means over seeds, interpolated linearly over the range that the seeds share. "
     "Bands are ± one standard error over seeds; one seed has none."
+)
+_REACH = 5
+SMOOTHING = (
+    "Each seed is first smoothed by a centred mean over about a quarter of its steps, "
+    f"and at most {2 * _REACH + 1}."
 )
 
 
@@ -25,28 +30,33 @@ class Estimate(NamedTuple):
 
 
 def curve(
-    runs: Sequence[StoredRun], metric: str, against: Sequence[str] = ("steps",), scale: float = 1
+    runs: Sequence[StoredRun], metric: str, against: Sequence[str], scale: float, *, smooth: bool
 ) -> list[Point]:
     """x is the sum of these costs, with what a run inherited. At one x, the latest value counts."""
     lines = []
     for run in runs:
         inherited = run.inherited_cost
-        costs = ((Cost.at(row), row[metric]) for row in rows_with(run, metric))
         start = sum(getattr(inherited, name) for name in against)
-        if line := {start + sum(getattr(c, name) for name in against): y for c, y in costs}:
-            lines.append(line)
+        keys = ["step" if name == "steps" else f"cost/{name}" for name in against]
+        line = {sum(row.get(key, 0) for key in keys): row[metric] for row in rows_with(run, metric)}
+        if line:
+            x, y = np.array(list(line.items())).T
+            lines.append((start + x, _smoothed(y) if smooth else y))
     if not lines:
         return []
-    grid = np.unique([x for line in lines for x in line])
-    values = scale * np.array(
-        [np.interp(grid, list(line), list(line.values()), np.nan, np.nan) for line in lines]
-    )
+    grid = np.unique(np.concatenate([x for x, _ in lines]))
+    values = scale * np.array([np.interp(grid, x, y, np.nan, np.nan) for x, y in lines])
     present = ~np.isnan(values)
     seeds = int(present.sum(axis=0).max())
     shared = present.sum(axis=0) == seeds
     return _with_errors(
         grid[shared].tolist(), values.T[shared][present.T[shared]].reshape(-1, seeds)
     )
+
+
+def _smoothed(values: np.ndarray) -> np.ndarray:
+    window = np.ones(2 * min(len(values) // 8, _REACH) + 1)
+    return np.convolve(values, window, "same") / np.convolve(np.ones(len(values)), window, "same")
 
 
 def mean_point(x: str, of_seeds: Sequence[float]) -> Point:

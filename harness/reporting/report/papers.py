@@ -28,61 +28,100 @@ class Claim(NamedTuple):
     bound: float = 0
 
 
-CLAIMS: dict[str, list[Claim]] = {
-    "Explorer-Zero": [
-        Claim("Self-play improves the model without human tasks", success(_ZERO, "base")),
-        Claim(
-            "It beats a fixed task generator (our stand-in for the paper's baselines)",
-            success(_ZERO, "explorer_zero:frozen_proposer"),
-        ),
-        Claim("It comes close to RL on human tasks", success(_ZERO, "zero_rl"), bound=-MARGIN),
-        Claim(
-            "Self-play first improves RL on human tasks",
-            success("explorer_zero+zero_rl", "zero_rl"),
-        ),
-        Claim("Subtasks raise success", success(_ZERO, _PLAIN)),
-        Claim(
-            "A proposer that acts beats one that only writes",
-            success(_PLAIN, "explorer_zero:one_shot"),
-        ),
-        Claim("Subtasks gain more on complex tasks", complex_gain(_ZERO, _PLAIN)),
-        Claim(
-            "Subtask rewards reduce collapse where all rollouts fail", failing_collapse(_ZERO), "<"
-        ),
-        Claim(
-            "Fewer rollouts earn nothing with subtasks",
-            late_gap(_ZERO, _PLAIN, "zero_reward/solver"),
-            "<",
-        ),
-        Claim(
-            "More of the proposer's actions contribute with subtasks",
-            late_gap(_ZERO, _PLAIN, "contributing_share"),
-        ),
-        Claim("More proposals are accepted over training", trend(_ZERO, "acceptance_rate")),
-        Claim("The proposer comes to explore less", trend(_ZERO, "proposer_turns/exploring"), "<"),
-        Claim("It spends more turns on solving", trend(_ZERO, "proposer_turns/solving")),
-        Claim("It declares more subtasks", trend(_ZERO, "composition/declared_subtasks")),
-        Claim("Its tasks gain verified segments", trend(_ZERO, "composition/verified_segments")),
-        Claim(
-            "Its subtasks come to depend on each other",
-            trend(_ZERO, "composition/links_across_subtasks"),
-        ),
-        Claim("Its descriptions grow longer", trend(_ZERO, "description_words")),
-    ],
-    "ActGuide-RL": [
-        Claim("Guidance beats plain RL", success(_GUIDE, "zero_rl")),
-        Claim("Without SFT, it keeps up with SFT+RL", success(_GUIDE, "sft_rl"), bound=-MARGIN),
-        Claim("After SFT, it still beats plain RL", success("sft+actguide", "sft_rl")),
-        Claim("The least guidance beats a fixed share", success(_GUIDE, "actguide:fixed_ratio")),
-        Claim(
-            "Guiding only failed groups beats guiding all", success(_GUIDE, "actguide:always_on")
-        ),
-        Claim("The mixed-policy ratio helps", success(_GUIDE, "actguide:no_mixed_policy")),
-        Claim(
-            "It tolerates 10% noise in plans", success("actguide:noise_10", _GUIDE), bound=-MARGIN
-        ),
-        Claim("20% noise hurts it", success("actguide:noise_20", _GUIDE), "<"),
-        Claim("Guidance restores a signal to collapsed groups", rescued_groups(_GUIDE), "<"),
-        Claim("Off-policy risk grows with the level", risk_growth(_GUIDE)),
-    ],
-}
+class Family(NamedTuple):
+    """Claims whose intervals are corrected together."""
+
+    name: str
+    subject: str
+    claims: list[Claim]
+
+
+FAMILIES = [
+    Family(
+        "explorer_zero",
+        "Explorer-Zero's claims about success, in points.",
+        [
+            Claim("Self-play improves the model without human tasks", success(_ZERO, "base")),
+            Claim(
+                "It beats a fixed task generator (our stand-in for the paper's baselines)",
+                success(_ZERO, "explorer_zero:frozen_proposer"),
+            ),
+            Claim("It comes close to RL on human tasks", success(_ZERO, "zero_rl"), bound=-MARGIN),
+            Claim(
+                "Self-play first improves RL on human tasks",
+                success("explorer_zero+zero_rl", "zero_rl"),
+            ),
+            Claim("Subtasks raise success", success(_ZERO, _PLAIN)),
+            Claim(
+                "A proposer that acts beats one that only writes",
+                success(_PLAIN, "explorer_zero:one_shot"),
+            ),
+            Claim("Subtasks gain more on complex tasks", complex_gain(_ZERO, _PLAIN)),
+        ],
+    ),
+    Family(
+        "explorer_zero_training",
+        "Explorer-Zero's claims about training.",
+        [
+            Claim(
+                "Subtask rewards reduce collapse where all rollouts fail",
+                failing_collapse(_ZERO),
+                "<",
+            ),
+            Claim(
+                "Fewer rollouts earn nothing with subtasks",
+                late_gap(_ZERO, _PLAIN, "zero_reward/solver"),
+                "<",
+            ),
+            Claim(
+                "More of the proposer's actions contribute with subtasks",
+                late_gap(_ZERO, _PLAIN, "contributing_share"),
+            ),
+            Claim("More proposals are accepted over training", trend(_ZERO, "acceptance_rate")),
+            Claim(
+                "The proposer comes to explore less", trend(_ZERO, "proposer_turns/exploring"), "<"
+            ),
+            Claim("It spends more turns on solving", trend(_ZERO, "proposer_turns/solving")),
+            Claim("It declares more subtasks", trend(_ZERO, "composition/declared_subtasks")),
+            Claim(
+                "Its tasks gain verified segments", trend(_ZERO, "composition/verified_segments")
+            ),
+            Claim(
+                "Its subtasks come to depend on each other",
+                trend(_ZERO, "composition/links_across_subtasks"),
+            ),
+            Claim("Its descriptions grow longer", trend(_ZERO, "description_words")),
+        ],
+    ),
+    Family(
+        "actguide",
+        "ActGuide-RL's claims about success, in points.",
+        [
+            Claim("Guidance beats plain RL", success(_GUIDE, "zero_rl")),
+            Claim("Without SFT, it keeps up with SFT+RL", success(_GUIDE, "sft_rl"), bound=-MARGIN),
+            Claim("After SFT, it still beats plain RL", success("sft+actguide", "sft_rl")),
+            Claim(
+                "The least guidance beats a fixed share", success(_GUIDE, "actguide:fixed_ratio")
+            ),
+            Claim(
+                "Guiding only failed groups beats guiding all",
+                success(_GUIDE, "actguide:always_on"),
+            ),
+            Claim("The mixed-policy ratio helps", success(_GUIDE, "actguide:no_mixed_policy")),
+            Claim(
+                "It tolerates 10% noise in plans",
+                success("actguide:noise_10", _GUIDE),
+                bound=-MARGIN,
+            ),
+            Claim("20% noise hurts it", success("actguide:noise_20", _GUIDE), "<"),
+        ],
+    ),
+    Family(
+        "actguide_training",
+        "ActGuide-RL's claims about training.",
+        [
+            Claim("Guidance restores a signal to collapsed groups", rescued_groups(_GUIDE), "<"),
+            Claim("Off-policy risk grows with the level", risk_growth(_GUIDE)),
+        ],
+    ),
+]

@@ -1,7 +1,7 @@
 """A colour, marker and dash for each method. No two methods differ by colour alone."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from harness.reporting.report.labels import canonical
 
@@ -18,7 +18,7 @@ _MARKERS = "osD^vP<X>ph*d"
 class Style(NamedTuple):
     colour: str
     marker: str
-    dash: str = "-"
+    dash: Literal["-", "--", "-.", ":", "none"] = "-"
 
 
 _KNOWN = {

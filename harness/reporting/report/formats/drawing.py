@@ -19,11 +19,12 @@ from matplotlib.ticker import EngFormatter, FormatStrFormatter, MaxNLocator
 from numpy.typing import ArrayLike
 
 from harness.reporting.report.document import Chart, Panel, Point
-from harness.reporting.report.formats.lettering import FONT_SIZE, fitted, inches
+from harness.reporting.report.formats.lettering import FONT, FONT_SIZE, fitted, inches
 from harness.reporting.report.styles import GREY, Style, line_style
 
 _WIDTH = 6.5
-_LINE = 0.135
+_LINE = 0.15
+_SMALL_LINE = 0.125
 _BELOW = 0.42
 _MOST_MARKS_DOWN = 72
 _SETTINGS = {
@@ -32,6 +33,7 @@ _SETTINGS = {
     **dict.fromkeys(("axes.linewidth", "xtick.major.width", "ytick.major.width"), 0.6),
     **dict.fromkeys(("xtick.major.size", "ytick.major.size"), 2.5),
     **dict.fromkeys(("axes.spines.top", "axes.spines.right", "legend.frameon"), False),
+    "font.family": FONT,
     "axes.axisbelow": True,
     "grid.color": "#E6E6E6",
     "grid.linewidth": 0.5,
@@ -77,11 +79,11 @@ def _grid(chart: Chart, styles: Mapping[str, Style]) -> Figure:
     own_legends = [max(0 if chart.of_methods else _legend_rows(p) for p in row) for row in rows]
     above = 0.26 if any(panel.title for panel in panels) else 0.1
     below = _BELOW + _LINE * any(panel.categories and not panel.order for panel in panels)
-    total = len(rows) * (above + height + below) + 0.11 * sum(own_legends)
+    total = len(rows) * (above + height + below) + _SMALL_LINE * sum(own_legends)
     figure, top = _page(total, _names(chart) if chart.of_methods else [], styles)
 
     for row, legend_rows in zip(rows, own_legends, strict=True):
-        top -= above + 0.11 * legend_rows + height
+        top -= above + _SMALL_LINE * legend_rows + height
         for index, panel in enumerate(row):
             x = (_WIDTH - columns * cell) / 2 + index * cell + left
             axes = _place(figure, x, top, width, height)
@@ -91,12 +93,16 @@ def _grid(chart: Chart, styles: Mapping[str, Style]) -> Figure:
                 _own_legend(axes, panel, own, width)
             _upright(axes, panel, own)
             title = fitted(panel.title, cell - left)
-            axes.set_title(title, loc="left", y=1 + 0.11 * legend_rows / height, pad=5)
+            axes.set_title(title, loc="left", y=1 + _SMALL_LINE * legend_rows / height, pad=5)
             axes.set_xlabel(fitted(panel.x_label, cell))
             axes.set_ylabel(panel.y_label)
             axes.xaxis.set_label_coords(0.5, -(below - 0.2) / height)
             axes.yaxis.set_label_coords(-0.33 / width, 0.5)
         top -= below
+    if len({(panel.title, panel.y_label) for panel in panels}) == 1:
+        limits = [limit for axes in figure.axes for limit in axes.get_ylim()]
+        for axes in figure.axes:
+            axes.set_ylim(min(limits), max(limits))
     return figure
 
 
@@ -114,7 +120,6 @@ def _sideways(chart: Chart, styles: Mapping[str, Style]) -> Figure:
     left += (_WIDTH - left - cell * len(panels)) / 2
     figure, top = _page(height + _BELOW + 0.08, names, styles)
 
-    drawn = []
     for index, panel in enumerate(panels):
         gap = 0.08 if apart else 0.2
         axes = _place(figure, left + index * cell, top - 0.08 - height, cell - gap, height)
@@ -127,18 +132,18 @@ def _sideways(chart: Chart, styles: Mapping[str, Style]) -> Figure:
             for row in range(0, len(categories), 2):
                 axes.axhspan(row - 0.5, row + 0.5, color="#F4F4F4", linewidth=0, zorder=0)
         axes.set_ylim(len(categories) - 0.5, -0.5)
-        axes.set_yticks(*((range(len(labels)), labels) if index == 0 else ([],)))
+        named = labels if index == 0 else []
+        axes.set_yticks(range(len(named)), named)
         axes.tick_params(axis="y", length=0)
-        axes.xaxis.set_major_locator(MaxNLocator(max(2, int(cell * 2)), steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_locator(MaxNLocator(max(2, int(cell * 2.6)), steps=[1, 2, 5, 10]))
         axes.grid(axis="x")
         if not apart or index == len(panels) // 2:
             axes.set_xlabel(panel.y_label)
         axes.xaxis.set_label_coords(0.5, -(_BELOW - 0.2) / height)
         axes.yaxis.set_label_coords(0, 0)
         axes.set_title("", y=1)
-        drawn.append(axes)
-    limits = [limit for axes in drawn for limit in axes.get_xlim()]
-    for axes in drawn:
+    limits = [limit for axes in figure.axes for limit in axes.get_xlim()]
+    for axes in figure.axes:
         axes.set_xlim(min(limits), max(limits))
     return figure
 
@@ -152,7 +157,7 @@ def _upright(axes: Axes, panel: Panel, styles: Mapping[str, Style]) -> None:
             _marks(axes, at, points, style, sideways=False)
             continue
         x, y, low, high, _ = np.array(points, dtype=float).T
-        step = 1 if len(x) <= 16 else len(x) // 7
+        step = ceil(len(x) / 8)
         axes.add_line(_line(style, x, y, markevery=(place % step, step)))
         if len(x) == 1:
             _marks(axes, x.tolist(), points, style, sideways=False)
@@ -167,14 +172,14 @@ def _upright(axes: Axes, panel: Panel, styles: Mapping[str, Style]) -> None:
         )
     else:
         axes.xaxis.set_major_locator(
-            MaxNLocator(4, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10])
+            MaxNLocator(5, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10])
         )
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     if panel.zero_line:
         axes.axhline(0, color=GREY, linewidth=0.7, zorder=1)
     for x in panel.breaks:
         axes.axvline(x, color=GREY, linestyle=":", linewidth=0.8)
-    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     large = max(map(abs, axes.get_ylim())) >= 2000
     axes.yaxis.set_major_formatter(EngFormatter(sep="") if large else FormatStrFormatter("%.4g"))
     axes.grid(axis="y")
@@ -233,7 +238,7 @@ def _page(
 
 def _legend_width(labels: Sequence[str], columns: int) -> float:
     even = ceil(len(labels) / ceil(len(labels) / columns))
-    return sum(max(part) + 0.48 for part in np.array_split(list(map(inches, labels)), even))
+    return sum(max(part) + 0.52 for part in np.array_split(list(map(inches, labels)), even))
 
 
 def _legend_rows(panel: Panel) -> int:
@@ -249,7 +254,7 @@ def _own_legend(axes: Axes, panel: Panel, styles: Mapping[str, Style], width: fl
             labels,
             loc=(-0.1, 1.02),
             ncols=2,
-            fontsize=6,
+            fontsize=7,
             handlelength=1,
             columnspacing=0.6,
         )

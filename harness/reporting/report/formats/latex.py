@@ -32,10 +32,10 @@ _SYMBOLS = {
     "\N{DAGGER}": r"$^\dagger$",
 }
 _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030c\u0327", "`'^~\"vc", strict=True))
-_LINE = 104
+_LINE = 112
 """Characters of a table's font in a line of the article."""
 _GAP = 2
-_NARROWEST = 16
+_NARROWEST = 14
 _MOST_LINES = 45
 
 
@@ -62,6 +62,8 @@ def table(exhibit: Exhibit) -> str:
         max(-(-len(cell) // width) for cell, width in zip(row, widths, strict=True))
         for row in content.rows
     )
+    if height > 1.3 * len(body):  # rows of several lines need space between them
+        body = [rf"{row}\addlinespace[2pt]" for row in body]
     if height > _MOST_LINES:
         lines = [
             *(f"{{{style}", rf"\begin{{longtable}}{{{layout}}}", caption + r" \\"),
@@ -86,7 +88,7 @@ def article(document: Document) -> str:
 
 def text(plain: str) -> str:
     """A long word may break. A letter that the fonts lack is given by its code point."""
-    words = (re.findall(r".{1,24}$|.{1,23}[:/+_.=]|.{1,8}", word) for word in plain.split())
+    words = (re.findall(r".{1,14}$|.{3,14}[:/+_.=]|.{1,8}", word) for word in plain.split())
     joined = " ".join(r"\allowbreak{}".join(map(_escaped, pieces)) for pieces in words)
     return textwrap.fill(joined, 2000, break_long_words=False, break_on_hyphens=False)
 
@@ -100,7 +102,7 @@ def _character(character: str) -> str:
         return _SYMBOLS[character]
     if " " <= character <= "~":
         return character
-    letter, *marks = unicodedata.normalize("NFD", character)
+    letter, *marks = list(unicodedata.normalize("NFD", character))
     if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
         return rf"\{_ACCENTS[marks[0]]}{{{letter}}}"
     return "{}" if character == "\0" else rf"{{[}}U+{ord(character):04X}{{]}}"
@@ -121,7 +123,10 @@ def _body(document: Document) -> Iterator[str]:
                         f"\\caption{{{text(caption)}}}\\label{{fig:{name}}}\n\\end{{figure}}"
                     )
                 case Listing(lines, ""):
-                    shown = (text(line).replace("'", r"\symbol{13}") for line in lines)
+                    shown = (
+                        text(line).replace("'", r"\symbol{13}").replace(r"\_", r"\symbol{95}")
+                        for line in lines
+                    )
                     yield r"{\footnotesize\ttfamily\raggedright\setlength{\parskip}{2pt}"
                     yield from (rf"\hangindent=2em {line}" for line in shown)
                     yield "}"
@@ -130,16 +135,20 @@ def _body(document: Document) -> Iterator[str]:
 
 
 def _widths(content: Table) -> list[int]:
-    """In characters. The widest columns of text give way until the table fits the line."""
+    """In characters. Until the table fits the line, columns of text give way, the emptier first."""
     widths = [
         max(*map(len, _title_words(column.title)), *(len(row[n]) for row in content.rows), 1)
         for n, column in enumerate(content.columns)
     ]
-    prose = [n for n, column in enumerate(content.columns) if not column.numeric]
-    while prose and sum(widths) + _GAP * len(widths) > _LINE:
-        if widths[widest := max(prose, key=widths.__getitem__)] <= _NARROWEST:
+    prose = {
+        n: sum(len(row[n]) for row in content.rows) ** 0.5 + 1
+        for n, column in enumerate(content.columns)
+        if not column.numeric
+    }
+    while sum(widths) + _GAP * len(widths) > _LINE:
+        if not (wide := [n for n in prose if widths[n] > _NARROWEST]):
             break
-        widths[widest] -= 1
+        widths[max(wide, key=lambda n: widths[n] / prose[n])] -= 1
     return widths
 
 

@@ -6,7 +6,9 @@ from pathlib import Path
 from matplotlib import get_data_path
 from matplotlib.ft2font import FT2Font
 
-FONT_SIZE = 7.5
+FONT = "STIXGeneral"
+"""It comes with matplotlib, suits a paper, and is far quicker to embed than the default."""
+FONT_SIZE = 8.5
 _ELLIPSIS = "\N{HORIZONTAL ELLIPSIS}"
 
 
@@ -24,7 +26,7 @@ def fitted(name: str, room: float) -> str:
         kept -= 1
         shown = label[:kept] + _ELLIPSIS + label[-kept:]
     # A legend would skip a label that starts with an underscore.
-    return f"\N{HAIR SPACE}{shown}" if shown.startswith("_") else shown
+    return f" {shown}" if shown.startswith("_") else shown
 
 
 def inches(label: str) -> float:
@@ -38,6 +40,6 @@ def _advance(letter: str) -> float:
 
 @cache
 def _font() -> FT2Font:
-    font = FT2Font(str(Path(get_data_path(), "fonts/ttf/DejaVuSans.ttf")))
+    font = FT2Font(str(Path(get_data_path(), f"fonts/ttf/{FONT}.ttf")))
     font.set_size(FONT_SIZE, 72)
     return font

@@ -11,6 +11,10 @@ def markdown(document: Document) -> str:
     return "\n\n".join(_paragraphs(document)) + "\n"
 
 
+def _caption(number: str, caption: str, file: str) -> str:
+    return f"**{number}.** {markdown_text(caption)} [CSV]({file}.csv)"
+
+
 def _paragraphs(document: Document) -> Iterator[str]:
     tables, figures = count(1), count(1)
     yield f"# {markdown_text(document.title)}"
@@ -19,11 +23,11 @@ def _paragraphs(document: Document) -> Iterator[str]:
         for block in section.blocks:
             match block:
                 case Exhibit(name, caption, table):
-                    yield f"**Table {next(tables)}.** {markdown_text(caption)} [CSV](tables/{name}.csv)"
+                    yield _caption(f"Table {next(tables)}", caption, f"tables/{name}")
                     yield table.markdown()
                 case Chart(name, caption):
                     yield f"![{markdown_text(section.title)}](figures/{name}.png)"
-                    yield f"**Figure {next(figures)}.** {markdown_text(caption)} [CSV](figures/{name}.csv)"
+                    yield _caption(f"Figure {next(figures)}", caption, f"figures/{name}")
                 case Listing(lines, ""):  # indented, so that no line can close it
                     yield "\n".join(f"    {part}" for line in lines for part in line.splitlines())
                 case str():

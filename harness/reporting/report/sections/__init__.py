@@ -8,7 +8,8 @@ from pathlib import Path
 
 from harness.core.errors import HarnessError
 from harness.evaluation.results import Results
-from harness.reporting.report.document import Block, Chart, Document, Exhibit, Section
+from harness.evaluation.scores import BASE
+from harness.reporting.report.document import Block, Chart, Document, Exhibit, Section, counted
 from harness.reporting.report.labels import legible_groups, numbered
 from harness.reporting.report.sections import (
     breakdowns,
@@ -23,6 +24,8 @@ from harness.reporting.report.sections import (
 from harness.reporting.report.study import Study
 from harness.reporting.report.styles import method_styles
 
+_MOST_FIGURES = 150
+"""Drawing takes most of the time, and nobody reads more."""
 _Sections = dict[str, Callable[[Study], Iterable[Block]]]
 _RESULTS: _Sections = {
     "Main results": scores.main_results,
@@ -55,23 +58,56 @@ def outline(results: Results, sources: Sequence[Path], title: str | None) -> Doc
     if not results.boards:
         raise HarnessError("A report needs at least one run, sweep or score file.")
     studies = _titled([Study(board) for board in results.boards])
-    runs = [
-        (study, name) for study in studies.values() for name in study.runs for _ in study.runs[name]
-    ]
+    runs = [run for study in studies.values() for run in study.all_runs]
     parts = _RESULTS | (_OF_ONE_RUN if len(runs) == 1 else _OF_MANY_RUNS) | _CLOSING
-    several = len(studies) > 1
-    sections = [Section("Overview", 1, list(scores.overview(studies)))] if several else []
-    for (heading, study), prefix in zip(studies.items(), _prefixes(studies.values()), strict=True):
-        sections.append(Section(heading, 1, list(provenance.setting(study))))
-        for name, section in parts.items():
-            blocks = [part for block in section(study) for part in _legible(block)]
-            if blocks:
-                sections.append(Section(name, 2, [_filed(block, prefix) for block in blocks]))
-    sections.append(Section("Sources", 1, list(provenance.sources(sources, results.unfinished))))
-    alone = len(runs) == 1 and not several and len(runs[0][0].methods) <= 2
-    default = f"{runs[0][1]} on {runs[0][0].env}" if alone else "Results"
-    styles = method_styles(name for study in studies.values() for name in study.methods)
-    return Document(title or default, sections, styles)
+    bodies = [
+        [Section(heading, 1, list(provenance.setting(study))), *_sections(study, parts, prefix)]
+        for (heading, study), prefix in zip(
+            studies.items(), _prefixes(studies.values()), strict=True
+        )
+    ]
+    if len(bodies) > 1 and sum(len(_charts(body)) for body in bodies) > _MOST_FIGURES:
+        bodies = [_with_fewer_charts(body, max(1, _MOST_FIGURES // len(bodies))) for body in bodies]
+    sections = [
+        Section("Overview", 1, list(scores.overview(studies)) if len(studies) > 1 else []),
+        *(section for body in bodies for section in body),
+        Section("Sources", 1, list(provenance.sources(sources, results.unfinished))),
+    ]
+    return Document(
+        title or _default_title(list(studies.values())),
+        [section for section in sections if section.blocks],
+        method_styles(name for study in studies.values() for name in study.methods),
+    )
+
+
+def _sections(study: Study, parts: _Sections, prefix: str) -> Iterator[Section]:
+    for name, section in parts.items():
+        blocks = (part for block in section(study) for part in _legible(block))
+        yield Section(name, 2, [_filed(block, prefix) for block in blocks])
+
+
+def _default_title(studies: Sequence[Study]) -> str:
+    trained = [name for name in studies[0].methods if name != BASE] or [BASE]
+    return f"{trained[0]} on {studies[0].env}" if len(studies) == len(trained) == 1 else "Results"
+
+
+def _charts(body: Sequence[Section]) -> list[str]:
+    return [block.name for part in body for block in part.blocks if isinstance(block, Chart)]
+
+
+def _with_fewer_charts(body: list[Section], most: int) -> list[Section]:
+    if not (dropped := _charts(body)[most:]):
+        return body
+    note = (
+        f"With so many settings in one report, this one lacks {counted(len(dropped), 'figure')}. "
+        "A report on its runs alone has them all."
+    )
+    return [body[0]._replace(blocks=[*body[0].blocks, note])] + [
+        part._replace(
+            blocks=[b for b in part.blocks if not (isinstance(b, Chart) and b.name in dropped)]
+        )
+        for part in body[1:]
+    ]
 
 
 def _titled(studies: Sequence[Study]) -> dict[str, Study]:

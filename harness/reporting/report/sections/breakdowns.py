@@ -10,8 +10,8 @@ from harness.evaluation.scores import Scores
 from harness.evaluation.statistics import difference, rate
 from harness.reporting.report.bins import Subset, complexity_bins
 from harness.reporting.report.document import Block, Chart, Exhibit, Panel, Point
-from harness.reporting.report.labels import legible_groups, numbered
-from harness.reporting.report.sections.scores import PASSES, rate_point, rate_record
+from harness.reporting.report.labels import even_parts, numbered
+from harness.reporting.report.sections.scores import MOST_COLUMNS, PASSES, rate_point, rate_record
 from harness.reporting.report.study import Study
 from harness.reporting.table import Column, Table
 
@@ -50,8 +50,8 @@ def complexity(study: Study) -> Iterator[Block]:
     for method, against in list(study.pairs(*_SUBTASKS))[:1]:
         yield Chart(
             "complexity_gain",
-            f"What subtasks gain, by complexity: {method} minus {against}, paired. "
-            "A panel's intervals hold together at 95%.",
+            f"What subtasks gain, by complexity: {method} minus {against}, paired, "
+            "with 95% intervals that are not corrected for the number of bins.",
             [_gains(study, title, bins, [method], against) for title, bins in measures.items()],
         )
 
@@ -65,8 +65,8 @@ def apps(study: Study) -> Iterator[Block]:
     for name, (methods, against) in contrasts.items():
         yield Chart(
             name,
-            f"Gain over {against} on the tasks that need each app, paired, with task counts. A task "
-            f"counts for each of its apps. A method's intervals hold together at 95%.{note}",
+            f"Paired gain over {against} on the tasks that need each app, with task counts and "
+            f"uncorrected 95% intervals. A task counts for each of its apps.{note}",
             [_gains(study, "App", used, methods, against)],
             sideways=True,
         )
@@ -107,7 +107,7 @@ def _with_count(subset: Subset) -> str:
 def _by_type(
     name: str, caption: str, kinds: Sequence[Subset], grids: Mapping[str, Scores]
 ) -> Iterator[Exhibit]:
-    for file, methods in numbered(name, legible_groups(list(grids))):
+    for file, methods in numbered(name, even_parts(list(grids), MOST_COLUMNS)):
         rows, records = [], []
         for kind in kinds:
             rates = {method: rate(kind.of(grids[method])) for method in methods}
@@ -127,6 +127,6 @@ def _gains(
     for part in subsets:
         baseline = part.of(study.scores[against])
         for method, points in series.items():
-            gain, low, high, _ = difference(baseline, part.of(study.scores[method]), len(subsets))
+            gain, low, high, _ = difference(baseline, part.of(study.scores[method]))
             points.append(Point(_with_count(part), gain, low, high, len(part.ids)))
     return Panel("", title, "Gain (points)", series, zero_line=True)

@@ -6,67 +6,72 @@ from harness.evaluation.statistics import ONE_SEED
 from harness.reporting.report.document import ABSENT, Block, Exhibit
 from harness.reporting.report.evidence import Test
 from harness.reporting.report.over_seeds import Estimate
-from harness.reporting.report.papers import CLAIMS, MARGIN, Claim
-from harness.reporting.report.sections.comparisons import together
+from harness.reporting.report.papers import FAMILIES, MARGIN, Claim, Family
+from harness.reporting.report.sections.comparisons import correction
 from harness.reporting.report.study import Study
 from harness.reporting.table import Column, Record, Table
 
-_COLUMNS = [
-    *(Column(title, numeric=False) for title in ("Claim", "Quantity")),
-    *map(Column, ("Holds if", "Estimate", "Interval")),
-    Column("Verdict", numeric=False),
-]
+_RULE = (
+    "A claim is supported if its whole interval meets the condition, contradicted if none of it "
+    "does, and otherwise undecided. Verdicts are about this model, environment and budget, not "
+    "about the papers' own experiments; ActGuide-RL's were on web search. Claims that these runs "
+    "cannot test are left out."
+)
 
 
-def verdicts(study: Study) -> Iterator[Block]:
-    """Both papers' claims are one family."""
-    tested = {
-        paper: [(claim, test) for claim in claims for test in claim.tests(study)]
-        for paper, claims in CLAIMS.items()
-    }
-    family = sum(test.estimate(1).low is not None for rows in tested.values() for _, test in rows)
-    if any(tested.values()):
-        yield (
-            "A claim is supported if its whole interval meets the condition, contradicted if none "
-            f"of it does, and otherwise undecided. {together(family) if family else ''} Verdicts "
-            "are about this model, environment and budget, not about the papers' own experiments; "
-            "ActGuide-RL's were on web search. Claims that these runs cannot test are left out."
-        )
-    for paper, claims in tested.items():
-        if claims:
-            rows, records = zip(*(_judged(*pair, max(family, 1)) for pair in claims), strict=True)
-            notes = [
-                f"The claims of {paper}. Differences in success are in points.",
-                f"The margin of {MARGIN:g} points is ours." * any(r["bound"] for r in records),
-                "Late and early are the last and first third of the steps that log a metric, and "
-                "the seed is their unit." * any("late" in row[1] for row in rows),
-                f"\N{DAGGER} {ONE_SEED}" * any("\N{DAGGER}" in row[-1] for row in rows),
-            ]
-            name = f"claims_{paper.lower().replace('-', '_')}"
-            yield Exhibit(name, " ".join(filter(None, notes)), Table(_COLUMNS, rows), records)
+def verdicts(study: Study) -> list[Block]:
+    tables = [table for family in FAMILIES for table in _table(study, family)]
+    return [_RULE, *tables] if tables else []
+
+
+def _table(study: Study, family: Family) -> Iterator[Exhibit]:
+    tests = [(claim, test) for claim in family.claims for test in claim.tests(study)]
+    if not tests:
+        return
+    size = sum(test.estimate(1).low is not None for _, test in tests)
+    rows, records = zip(*(_judged(*pair, max(size, 1)) for pair in tests), strict=True)
+    columns = [
+        *(Column(title, numeric=False) for title in ("Claim", "Quantity")),
+        *map(
+            Column, ("Holds if", "Estimate", "Corrected interval" if size > 1 else "95% interval")
+        ),
+        Column("Verdict", numeric=False),
+    ]
+    notes = [
+        family.subject,
+        correction(size),
+        f"The margin of {MARGIN:g} points is ours." * any(claim.bound for claim, _ in tests),
+        "Late and early are the last and first third of the steps that log a metric."
+        * any("late" in test.quantity for _, test in tests),
+        "An interval over seeds needs two or more that differ." * (size < len(tests)),
+        f"\N{DAGGER} {ONE_SEED}" * (not all(test.covers_seeds for _, test in tests)),
+    ]
+    caption = " ".join(filter(None, notes))
+    yield Exhibit(f"claims_{family.name}", caption, Table(columns, rows), records)
 
 
 def _judged(claim: Claim, test: Test, family: int) -> tuple[list[str], Record]:
     text, _, side, bound = claim
-    estimate = test.estimate(family)
-    verdict = _verdict(estimate, side, bound)
-    caveats = [*test.caveats, *["too few differing seeds"] * (estimate.low is None)]
+    estimate, alone = test.estimate(family), test.estimate(1)
+    verdict, caveats = _verdict(estimate, side, bound), "; ".join(test.caveats)
     value, low, high = (f"{figure or 0:+.{test.digits}f}" for figure in estimate)
     row = [
         *(text, test.quantity, f"{side} {bound:g}", value),
         ABSENT if estimate.low is None else f"{low} to {high}",
-        verdict
-        + "\N{DAGGER}" * (not test.covers_seeds)
-        + f" ({'; '.join(caveats)})" * bool(caveats),
+        verdict + "\N{DAGGER}" * (not test.covers_seeds) + f" ({caveats})" * bool(caveats),
     ]
-    record = {"claim": text, "quantity": test.quantity, "side": side, "bound": bound}
     return row, {
-        **record,
+        "claim": text,
+        "quantity": test.quantity,
+        "side": side,
+        "bound": bound,
         **estimate._asdict(),
+        "uncorrected_low": alone.low,
+        "uncorrected_high": alone.high,
         "family": family,
         "verdict": verdict,
-        "covers_seeds": test.covers_seeds and estimate.low is not None,
-        "caveats": "; ".join(caveats),
+        "evaluation_noise_only": not test.covers_seeds,
+        "caveats": caveats,
     }
 
 

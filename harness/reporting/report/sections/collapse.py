@@ -12,6 +12,8 @@ def predictions(study: Study) -> Iterator[Block]:
     rows, records = [], []
     for method, check in study.collapse.items():
         for row in check.predictions:
+            if row.given_all_fail and row.rewards == "binary":  # always 100%
+                continue
             figures = {
                 "predicted": row.predicted,
                 "observed": row.observed,
@@ -52,5 +54,5 @@ def predictions(study: Study) -> Iterator[Block]:
 
 
 def _percent(share: Interval, sign: str = "") -> str:
-    value, low, high = (f"{round(100 * figure):{sign}}" for figure in share)
+    value, low, high = (f"{100 * figure:{sign}.1f}" for figure in share)
     return f"{value} ({low} to {high})"

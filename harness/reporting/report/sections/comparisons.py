@@ -6,26 +6,24 @@ from itertools import combinations
 from harness.evaluation.scores import BASE
 from harness.evaluation.statistics import ONE_SEED, difference, rate
 from harness.reporting.report.document import ABSENT, Block, Exhibit
-from harness.reporting.report.labels import counterparts, named, parent, split_name
+from harness.reporting.report.labels import counterparts, named, numbered, parent, split_name
 from harness.reporting.report.study import Study
 from harness.reporting.table import Column, Table, interval
 
-_MOST_FOR_ALL_PAIRS = 5
+_MOST_FOR_ALL_PAIRS = 4
 
 
 def differences(study: Study) -> Iterator[Block]:
-    """Of every pair, or of many methods against the usual baselines."""
+    """Of every pair, or of many methods against each of the usual baselines."""
     methods = study.methods
-    pairs = [(later, earlier) for earlier, later in combinations(methods, 2)]
-    if len(methods) > _MOST_FOR_ALL_PAIRS:
-        baselines = [*named(methods, BASE), *named(methods, "zero_rl")[:1]] or methods[:1]
-        pairs = [
-            (name, baseline)
-            for index, baseline in enumerate(baselines, start=1)
-            for name in methods
-            if name not in baselines[:index]
-        ]
-    yield from _compared(study, "differences", "Differences in success.", pairs)
+    if len(methods) <= _MOST_FOR_ALL_PAIRS:
+        pairs = [(later, earlier) for earlier, later in combinations(methods, 2)]
+        yield from _compared(study, "differences", "Every pair of methods.", pairs)
+        return
+    baselines = [*named(methods, BASE), *named(methods, "zero_rl")[:1]] or methods[:1]
+    for index, (file, baseline) in enumerate(numbered("differences", baselines), start=1):
+        pairs = [(name, baseline) for name in methods if name not in baselines[:index]]
+        yield from _compared(study, file, f"Each method against {baseline}.", pairs)
 
 
 def ablations(study: Study) -> Iterator[Block]:
@@ -49,10 +47,13 @@ def chains(study: Study) -> Iterator[Block]:
     yield from _compared(study, "stages", caption + alias, pairs)
 
 
-def together(family: int) -> str:
-    if family == 1:
-        return "The interval is 95%."
-    return f"The {family} intervals hold together at 95% (Bonferroni)."
+def correction(family: int) -> str:
+    if family < 2:
+        return ""
+    return (
+        f"The {family} corrected intervals hold together at 95% (Bonferroni), "
+        "and the verdicts are theirs."
+    )
 
 
 def _compared(
@@ -61,15 +62,17 @@ def _compared(
     if not pairs:
         return
     has_cost = any(study.cost_ratio(*pair) for pair in pairs)
+    several = len(pairs) > 1
     rows, records = [], []
     for method, against in pairs:
         change = difference(study.scores[against], study.scores[method], family=len(pairs))
+        alone = difference(study.scores[against], study.scores[method])
         ours, theirs = (rate(study.scores[side]).mean for side in (method, against))
         ratio = study.cost_ratio(method, against)
         rows.append(
             [
                 *(method, against, f"{ours:.1f} vs {theirs:.1f}"),
-                *(f"{change.difference:+.1f}", interval(change)),
+                *(f"{change.difference:+.1f}", interval(alone), *[interval(change)] * several),
                 *[f"{ratio:.2f}" if ratio else ABSENT] * has_cost,
                 change.direction + "\N{DAGGER}" * (not change.covers_seeds),
             ]
@@ -77,16 +80,19 @@ def _compared(
         records.append(
             {"method": method, "against": against, "success": ours, "against_success": theirs}
             | change._asdict()
+            | {"uncorrected_low": alone.ci_low, "uncorrected_high": alone.ci_high}
             | {"direction": change.direction, "family": len(pairs), "cost_ratio": ratio}
         )
     columns = [
         *(Column(title, numeric=False) for title in ("Method", "Against")),
-        *map(Column, ["Success (%)", "Difference", "Interval", *["Cost ratio"] * has_cost]),
+        *map(Column, ["Success (%)", "Difference", "95% interval"]),
+        *map(Column, ["Corrected"] * several + ["Cost ratio"] * has_cost),
         Column("Verdict", numeric=False),
     ]
     notes = [
         subject,
-        f"Differences are in points, paired by {study.unit}. {together(len(pairs))}",
+        f"Differences are in points, paired by {study.unit}.",
+        correction(len(pairs)),
         "The cost ratio is of training tokens." * has_cost,
         f"\N{DAGGER} {ONE_SEED}" * (not all(record["covers_seeds"] for record in records)),
     ]

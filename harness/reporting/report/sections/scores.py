@@ -10,7 +10,7 @@ from harness.reporting.report.study import Study
 from harness.reporting.table import Column, Record, Table, interval
 
 PASSES = "mean ± standard deviation over passes (a pass is one sample of every task and seed)"
-_MOST_COLUMNS = 6
+MOST_COLUMNS = 6
 _MOST_ROWS_IN_A_CHART = 45
 
 
@@ -71,7 +71,7 @@ def overview(studies: Mapping[str, Study]) -> Iterator[Block]:
         if outcome != "Score"
     }
     headed = {title + f": {o}" * (o != "Success"): (title, o) for title, o in found}
-    for file, headings in numbered("overview", even_parts(list(headed), _MOST_COLUMNS)):
+    for file, headings in numbered("overview", even_parts(list(headed), MOST_COLUMNS)):
         columns = [found[headed[heading]] for heading in headings]
         methods = list({name: None for rates in columns for name in rates})
         rows = [[name, *(str(rates.get(name, ABSENT)) for rates in columns)] for name in methods]

@@ -8,17 +8,18 @@ from statistics import fmean
 
 from harness.reporting.report.document import Block, Chart, Panel, Point, words
 from harness.reporting.report.labels import even_parts, numbered
-from harness.reporting.report.over_seeds import BAND, curve, mean_point
+from harness.reporting.report.over_seeds import BAND, SMOOTHING, curve, mean_point
 from harness.reporting.report.study import Study, rows_with
 
 _STEP = "Step"
+_VALIDATION = "validation/success"
 _MOST_PANELS = 12
 _SHARES = re.compile(
     r"acceptance_rate|proposals_solved|contributing_share|composition/multi_app|unguided_success"
     r"|(validation|zero_reward|collapsed_groups|guidance|rejections)/.*"
 )
 _LEADING = ("reward", "zero_reward", "collapsed_groups")
-_NOT_PLOTTED = re.compile(r"step|stage|cost/.*|validation/success")
+_NOT_PLOTTED = re.compile(f"step|stage|cost/.*|{_VALIDATION}")
 
 
 def learning_curves(study: Study) -> Iterator[Block]:
@@ -28,7 +29,7 @@ def learning_curves(study: Study) -> Iterator[Block]:
         axes["Sampled and imitated tokens"] = ["sampled_tokens", "demonstration_tokens"]
         caption += " Imitation samples nothing, so all of it lies at one count of sampled tokens."
     panels = [
-        Panel("", label, "Validation success (%)", _curves(study, "validation/success", costs))
+        Panel("", label, "Validation success (%)", _curves(study, _VALIDATION, costs))
         for label, costs in axes.items()
     ]
     yield Chart("learning", f"{caption} {BAND}", panels)
@@ -58,7 +59,7 @@ def proposer(study: Study) -> Iterator[Block]:
     yield Chart(
         "rejections",
         "Why proposals were rejected: means over steps and seeds, ± one standard error over seeds.",
-        [Panel("", "Reason", "Proposals (%)", reasons)],
+        [Panel("", "Reason", "Proposals (%)", reasons, zero_line=True)],
         sideways=True,
     )
 
@@ -137,12 +138,16 @@ def _by_step(study: Study, name: str, caption: str, titles: dict[str, str]) -> C
         Panel(title + " (%)" * bool(_SHARES.fullmatch(metric)), _STEP, "", _curves(study, metric))
         for metric, title in titles.items()
     ]
-    return Chart(name, f"{caption} {BAND}", panels)
+    return Chart(name, f"{caption} {BAND} {SMOOTHING}", panels)
 
 
 def _curves(study: Study, metric: str, costs: Sequence[str] = ("steps",)) -> dict[str, list[Point]]:
     scale = 100 if _SHARES.fullmatch(metric) else 1
-    return {method: curve(runs, metric, costs, scale) for method, runs in study.runs.items()}
+    smooth = metric != _VALIDATION
+    return {
+        method: curve(runs, metric, costs, scale, smooth=smooth)
+        for method, runs in study.runs.items()
+    }
 
 
 def _last_words(metric: str) -> str:
