@@ -150,7 +150,7 @@ def _contrast(ours: Scores, theirs: Scores, bins: Sequence[Subset], family: int)
 
 
 def _fall(spared: int, groups: int, family: int) -> Estimate:
-    """Binary rewards collapse in every failed group, so this is one share: Clopper and Pearson's."""
+    """Binary rewards collapse in every failed group, so this is one share (Clopper-Pearson)."""
     least = betaincinv(spared, groups - spared + 1, TAIL / family) if spared else 0
     most = betaincinv(spared + 1, groups - spared, 1 - TAIL / family) if spared < groups else 1
     return Estimate(-spared / groups, -float(most), -float(least))

@@ -43,10 +43,14 @@ FAMILIES = [
         [
             Claim("Self-play improves the model without human tasks", success(_ZERO, "base")),
             Claim(
-                "It beats a fixed task generator (our stand-in for the paper's baselines)",
+                "Self-play beats a fixed proposer (our stand-in for the paper's baselines)",
                 success(_ZERO, "explorer_zero:frozen_proposer"),
             ),
-            Claim("It comes close to RL on human tasks", success(_ZERO, "zero_rl"), bound=-MARGIN),
+            Claim(
+                "Self-play comes close to RL on human tasks",
+                success(_ZERO, "zero_rl"),
+                bound=-MARGIN,
+            ),
             Claim(
                 "Self-play first improves RL on human tasks",
                 success("explorer_zero+zero_rl", "zero_rl"),
@@ -81,16 +85,18 @@ FAMILIES = [
             Claim(
                 "The proposer comes to explore less", trend(_ZERO, "proposer_turns/exploring"), "<"
             ),
-            Claim("It spends more turns on solving", trend(_ZERO, "proposer_turns/solving")),
-            Claim("It declares more subtasks", trend(_ZERO, "composition/declared_subtasks")),
+            Claim("The proposer comes to solve for longer", trend(_ZERO, "proposer_turns/solving")),
             Claim(
-                "Its tasks gain verified segments", trend(_ZERO, "composition/verified_segments")
+                "The proposer declares more subtasks", trend(_ZERO, "composition/declared_subtasks")
             ),
             Claim(
-                "Its subtasks come to depend on each other",
+                "Proposals gain verified segments", trend(_ZERO, "composition/verified_segments")
+            ),
+            Claim(
+                "Subtasks come to depend on each other",
                 trend(_ZERO, "composition/links_across_subtasks"),
             ),
-            Claim("Its descriptions grow longer", trend(_ZERO, "description_words")),
+            Claim("Descriptions grow longer", trend(_ZERO, "description_words")),
         ],
     ),
     Family(
@@ -98,8 +104,12 @@ FAMILIES = [
         "ActGuide-RL's claims about success, in points.",
         [
             Claim("Guidance beats plain RL", success(_GUIDE, "zero_rl")),
-            Claim("Without SFT, it keeps up with SFT+RL", success(_GUIDE, "sft_rl"), bound=-MARGIN),
-            Claim("After SFT, it still beats plain RL", success("sft+actguide", "sft_rl")),
+            Claim(
+                "Without SFT, guidance keeps up with SFT+RL",
+                success(_GUIDE, "sft_rl"),
+                bound=-MARGIN,
+            ),
+            Claim("After SFT, guidance still beats plain RL", success("sft+actguide", "sft_rl")),
             Claim(
                 "The least guidance beats a fixed share", success(_GUIDE, "actguide:fixed_ratio")
             ),
@@ -109,11 +119,11 @@ FAMILIES = [
             ),
             Claim("The mixed-policy ratio helps", success(_GUIDE, "actguide:no_mixed_policy")),
             Claim(
-                "It tolerates 10% noise in plans",
+                "Guidance tolerates 10% noise in plans",
                 success("actguide:noise_10", _GUIDE),
                 bound=-MARGIN,
             ),
-            Claim("20% noise hurts it", success("actguide:noise_20", _GUIDE), "<"),
+            Claim("20% noise hurts guidance", success("actguide:noise_20", _GUIDE), "<"),
         ],
     ),
     Family(

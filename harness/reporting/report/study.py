@@ -41,6 +41,16 @@ class Study:
         """What intervals treat as independent."""
         return "scenario" if all(task.scenario for task in self.tasks) else "task"
 
+    @property
+    def subset_of(self) -> int | None:
+        """The size of the split, if only a part of it was scored."""
+        stated = re.match(r"tasks=\d+/(\d{1,9})", self.protocol)
+        return int(stated[1]) if stated and int(stated[1]) > len(self.tasks) else None
+
+    @property
+    def scored_on(self) -> str:
+        return self.split + " (subset)" * bool(self.subset_of)
+
     def pairs(self, candidate: str, baseline: str) -> Iterator[tuple[str, str]]:
         """The methods that have these two labels."""
         for name in named(self.methods, candidate):

@@ -5,7 +5,6 @@ most of a report's time.
 """
 
 import io
-import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import ceil
@@ -121,7 +120,7 @@ def _sideways(chart: Chart, styles: Mapping[str, Style]) -> Figure:
     figure, top = _page(height + _BELOW + 0.08, names, styles)
 
     for index, panel in enumerate(panels):
-        gap = 0.08 if apart else 0.2
+        gap = 0.1 if apart else 0.2
         axes = _place(figure, left + index * cell, top - 0.08 - height, cell - gap, height)
         for place, (name, points) in enumerate(panel.series.items()):
             at = _places(points, categories, place if side_by_side > 1 else 0, side_by_side)
@@ -135,7 +134,8 @@ def _sideways(chart: Chart, styles: Mapping[str, Style]) -> Figure:
         named = labels if index == 0 else []
         axes.set_yticks(range(len(named)), named)
         axes.tick_params(axis="y", length=0)
-        axes.xaxis.set_major_locator(MaxNLocator(max(2, int(cell * 2.6)), steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_locator(MaxNLocator(max(3, int(cell * 2.6)), steps=[1, 2, 5, 10]))
+        axes.tick_params(axis="x", labelbottom=not apart or index % 2 == 0)
         axes.grid(axis="x")
         if not apart or index == len(panels) // 2:
             axes.set_xlabel(panel.y_label)
@@ -166,10 +166,8 @@ def _upright(axes: Axes, panel: Panel, styles: Mapping[str, Style]) -> None:
     axes.autoscale_view()
     if categories:
         axes.set_xlim(-0.5, len(categories) - 0.5)
-        stacked = ["\n".join(textwrap.wrap(name, 7, break_long_words=False)) for name in categories]
-        axes.set_xticks(
-            range(len(categories)), [s.replace("(", "").replace(")", "") for s in stacked]
-        )
+        stacked = [name.replace(" (", "\n").removesuffix(")") for name in categories]
+        axes.set_xticks(range(len(categories)), stacked, linespacing=1)
     else:
         axes.xaxis.set_major_locator(
             MaxNLocator(5, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10])

@@ -32,7 +32,7 @@ _SYMBOLS = {
     "\N{DAGGER}": r"$^\dagger$",
 }
 _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030c\u0327", "`'^~\"vc", strict=True))
-_LINE = 112
+_LINE = 120
 """Characters of a table's font in a line of the article."""
 _GAP = 2
 _NARROWEST = 14
@@ -93,6 +93,11 @@ def text(plain: str) -> str:
     return textwrap.fill(joined, 2000, break_long_words=False, break_on_hyphens=False)
 
 
+def _typed(line: str) -> str:
+    """In typewriter type, with its own underscore and straight quote."""
+    return re.sub(r"(?<!\\)'", r"\\symbol{13}", text(line)).replace(r"\_", r"\symbol{95}")
+
+
 def _escaped(piece: str) -> str:
     return "".join(map(_character, re.sub("-(?=-)", "-\0", piece)))
 
@@ -105,7 +110,7 @@ def _character(character: str) -> str:
     letter, *marks = list(unicodedata.normalize("NFD", character))
     if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
         return rf"\{_ACCENTS[marks[0]]}{{{letter}}}"
-    return "{}" if character == "\0" else rf"{{[}}U+{ord(character):04X}{{]}}"
+    return "{}" if character == "\0" else rf"{{[}}U+{ord(character):04X}{{]}}\allowbreak{{}}"
 
 
 def _body(document: Document) -> Iterator[str]:
@@ -123,12 +128,8 @@ def _body(document: Document) -> Iterator[str]:
                         f"\\caption{{{text(caption)}}}\\label{{fig:{name}}}\n\\end{{figure}}"
                     )
                 case Listing(lines, ""):
-                    shown = (
-                        text(line).replace("'", r"\symbol{13}").replace(r"\_", r"\symbol{95}")
-                        for line in lines
-                    )
                     yield r"{\footnotesize\ttfamily\raggedright\setlength{\parskip}{2pt}"
-                    yield from (rf"\hangindent=2em {line}" for line in shown)
+                    yield from (rf"\hangindent=2em {_typed(line)}" for line in lines)
                     yield "}"
                 case str():
                     yield text(block)

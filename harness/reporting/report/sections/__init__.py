@@ -111,7 +111,7 @@ def _with_fewer_charts(body: list[Section], most: int) -> list[Section]:
 
 
 def _titled(studies: Sequence[Study]) -> dict[str, Study]:
-    titles = [", ".join(filter(None, (s.env, s.split, s.model))) for s in studies]
+    titles = [", ".join(filter(None, (s.env, s.scored_on, s.model))) for s in studies]
     return dict(zip(_told_apart(titles, "{}, setting {}"), studies, strict=True))
 
 

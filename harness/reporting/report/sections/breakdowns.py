@@ -74,7 +74,7 @@ def apps(study: Study) -> Iterator[Block]:
 
 def turn_budget(study: Study) -> Iterator[Block]:
     longest = max((s.turns.max() for s in study.scores.values() if s.turns is not None), default=0)
-    if longest < 2:
+    if longest < 2 or not any(scores.success.any() for scores in study.scores.values()):
         return
     budgets = np.unique(np.linspace(1, longest, _BUDGETS).round()).tolist()
     series = {

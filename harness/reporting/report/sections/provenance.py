@@ -1,7 +1,6 @@
 """What was measured, on what, at what cost, and how to do it again."""
 
 import json
-import re
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -23,9 +22,8 @@ _LITE = "These are worlds that the project generates, not the official benchmark
 
 def setting(study: Study) -> Iterator[Block]:
     tasks = counted(len(study.tasks), "task")
-    stated = re.match(r"tasks=\d+/(\d{1,9})", study.protocol)
-    if stated and int(stated[1]) > len(study.tasks):
-        tasks = f"a subset of {len(study.tasks):,} of the split's {int(stated[1]):,} tasks"
+    if study.subset_of:
+        tasks = f"a subset of {len(study.tasks):,} of the split's {study.subset_of:,} tasks"
     if study.unit == "scenario":
         tasks += f" in {counted(len({task.scenario for task in study.tasks}), 'scenario')}"
     samples = sorted({scores.success.shape[2] for scores in study.scores.values()})

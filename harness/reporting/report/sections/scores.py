@@ -47,7 +47,7 @@ def main_results(study: Study) -> Iterator[Block]:
         for name in _best(rates)
     }
     notes = [
-        f"Success on {study.env}, {study.split} (%){f': {PASSES}' if k else ''}.",
+        f"Success on {study.env}, {study.scored_on} (%){f': {PASSES}' if k else ''}.",
         f"Intervals treat the {study.unit} as the unit, with training seeds as a further level.",
         "TGC counts tasks; SGC counts scenarios whose tasks all succeed." * ("SGC" in outcomes),
         "Score is the benchmark's partial credit, with a negative score as 0."
@@ -146,5 +146,5 @@ def _charts(study: Study, outcomes: Mapping[str, Mapping[str, Rate]]) -> Iterato
                 }
             )
         ]
-        caption = f"Means on {study.env}, {study.split}, with 95% intervals."
+        caption = f"Means on {study.env}, {study.scored_on}, with 95% intervals."
         yield Chart(file, caption, panels, sideways=True)
