@@ -50,5 +50,5 @@ def _cells(proposal: Mapping[str, Any]) -> list[str]:
         verdict = f"rejected: {proposal['rejection']}".replace("_", " ")
     elif proposal["solver_success"] is not None:
         verdict += f", solved {proposal['solver_success']:.0%}"
-    subtasks = "; ".join(subtask["description"] for subtask in proposal["subtasks"])
+    subtasks = " / ".join(subtask["description"] for subtask in proposal["subtasks"])
     return [str(proposal["description"]), "; ".join(proposal["checkpoint"]), subtasks, verdict]
