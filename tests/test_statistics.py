@@ -42,6 +42,11 @@ def test_the_bases_seeds_say_nothing_of_another_methods():
     assert difference(replace(trained, method="base"), base).covers_seeds
 
 
+def test_seeds_that_happen_to_agree_do_not_narrow_an_interval():
+    seeds = np.array([[1, 0, 1, 0, 1, 0], [0, 1, 0, 1, 1, 0]])[..., None]
+    assert rate(scores_of(seeds))[2:] == pytest.approx(rate(scores_of(seeds.T))[2:])
+
+
 def test_scenarios_of_unequal_size_keep_the_mean_over_tasks():
     before, after = (scores_of(grid, scenario_size=2) for grid in (GRID, np.ones((1, 3, 4))))
     assert difference(before, after).difference == pytest.approx(50)

@@ -6,7 +6,7 @@ pooled Satterthwaite figure covers too little when three seeds happen to lie clo
 """
 
 from collections.abc import Sequence
-from math import hypot
+from math import hypot, sqrt
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -21,6 +21,9 @@ class Variance(NamedTuple):
     size: float
     freedom: float
 
+    def margin(self, tail: float) -> float:
+        return float(stdtrit(self.freedom, 1 - tail)) * sqrt(self.size) if self.size > 0 else 0.0
+
 
 class Uncertainty(NamedTuple):
     units: Variance
@@ -28,14 +31,18 @@ class Uncertainty(NamedTuple):
     """None where training was not repeated."""
     uniform: bool
     """Every unit gave the same value, which does not prove certainty."""
+    shared: float = 0.0
+    """The variance that both sources would count."""
 
     def margin(self, tail: float, room: float = 1.0) -> float:
         """What the error exceeds, one way, with chance `tail`. The truth has `room` to go there."""
-        parts = [part for part in (self.units, self.seeds) if part and part.size > 0]
-        margins = [float(stdtrit(part.freedom, 1 - tail)) * part.size**0.5 for part in parts]
+        margin = self.units.margin(tail)
+        if self.seeds:  # seeds that happen to agree cannot narrow it
+            rest = Variance(self.units.size - self.shared, self.units.freedom)
+            margin = max(margin, hypot(rest.margin(tail), self.seeds.margin(tail)))
         # This share of units could be as different as can be, and all have been missed.
         missed = 1 - tail ** (1 / (self.units.freedom + 1)) if self.uniform else 0
-        return hypot(*margins, missed * room)
+        return hypot(margin, missed * room)
 
 
 def by_unit(outcomes: NDArray[np.float64], units: Sequence[str]) -> Table:
@@ -54,20 +61,20 @@ def uncertainty(values: NDArray[np.float64], trained: Sequence[Table]) -> Uncert
     """
     count = len(values)
     uniform = bool(np.ptp(values) < 1e-9)
-    over_units = 0.0 if uniform else float(values.var(ddof=1)) / count
+    units = Variance(0.0 if uniform else float(values.var(ddof=1)) / count, count - 1)
     repeated = [table for table in trained if len(table) > 1]
     if not repeated:
-        return Uncertainty(Variance(over_units, count - 1), None, uniform)
+        return Uncertainty(units, None, uniform)
 
-    parts = []
+    parts, shared = [], 0.0
     for table in repeated:
         weight = 1 / len(table) + len(trained) - len(repeated)
         parts.append(Variance(weight * float(table.mean(axis=1).var(ddof=1)), len(table) - 1))
-        over_units -= weight * _interaction(table) / count  # or both sources would count it
+        shared += weight * _interaction(table) / count
     over_seeds = sum(part.size for part in parts)
     welch = sum(part.size**2 / part.freedom for part in parts)
     seeds = Variance(over_seeds, over_seeds**2 / welch if welch else 1)
-    return Uncertainty(Variance(max(over_units, 0), count - 1), seeds, uniform)
+    return Uncertainty(units, seeds, uniform, shared)
 
 
 def _interaction(table: Table) -> float:
