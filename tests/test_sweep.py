@@ -78,7 +78,7 @@ def test_a_sweep_survives_a_cell_shares_stages_and_resumes(tmp_path, monkeypatch
 
     (tmp_path / "mended").touch()
     second = harness("sweep", "study.toml", cwd=tmp_path)
-    assert "5 of 5 cells" in succeeded(second) and second.stderr.count("had finished") == 4
+    assert "5 of 5 cells" in succeeded(second) and "4 of 5 cells had finished" in second.stderr
     assert (tmp_path / "fragile.txt").read_text() == "0 1 "
     assert "Fragile" in page.read_text() and "without" not in page.read_text().partition("</h1>")[0]
 

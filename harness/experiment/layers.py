@@ -95,8 +95,18 @@ def profile(chosen: Layer) -> dict[str, Any]:
         raise unknown("profile", name, known)
     settings: dict[str, Any] = known[name] | {"profile": name}
     del settings["summary"]
+    if parent := settings.pop("extends", None):
+        settings = merge(profile({**chosen, "profile": parent}), settings)
     for overlay in settings.pop("when", []):
-        run = settings | dict(chosen)
-        if all(run.get(key) == value for key, value in overlay.pop("match").items()):
+        if matches(overlay.pop("match"), settings | dict(chosen)):
             settings = merge(settings, overlay)
     return settings
+
+
+def matches(match: Layer, settings: Layer) -> bool:
+    return all(settings.get(key) in listed(wanted) for key, wanted in match.items())
+
+
+def listed(value: Any) -> list[Any]:
+    """A `match` takes one value or several."""
+    return value if isinstance(value, list) else [value]

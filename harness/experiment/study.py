@@ -12,11 +12,20 @@ from harness.core.files import file_name
 from harness.core.plugins import short_name
 from harness.core.settings import Settings
 from harness.experiment.config import Config, resolve
-from harness.experiment.layers import Layer, merge, read_file, validate
+from harness.experiment.layers import Layer, listed, matches, merge, read_file, validate
 from harness.experiment.stages import method_label
 
 MAX_CELLS = 10_000
 _AXES = {"method": "methods", "env": "envs", "environments": "envs", "seed": "seeds"}
+
+
+class SlurmSettings(Settings):
+    partition: str | None = None
+    minutes: int = Field(1440, ge=3, description="A job's time limit.")
+    requeues: int = Field(20, ge=0, description="How often a job may run out of time and go on.")
+    cpus: int | None = Field(None, ge=1, description="Unset: 8 for each GPU, or else 2.")
+    setup: list[str] = Field([], description="Shell lines that a job runs first.")
+    options: dict[str, str | int] = Field({}, description="Further options of sbatch.")
 
 
 class StudySettings(Settings):
@@ -25,6 +34,7 @@ class StudySettings(Settings):
     envs: list[str] | None = Field(None, min_length=1, description="Unset: the profile's.")
     seeds: list[NonNegativeInt] = Field([0], min_length=1)
     jobs: int | None = Field(None, ge=1, description="How many cells run at once.")
+    slurm: SlurmSettings | None = None
     when: list[dict[str, Any]] = Field([], description="Settings for the cells that `match`.")
 
 
@@ -58,7 +68,7 @@ def read_study(path: Path, methods: Sequence[str], overrides: Layer) -> Study:
     for method, env in product(methods or settings.methods, envs):
         layer = table | {"method": method, "env": env, "seeds": settings.seeds}
         for match, overlay in [*overlays, ({}, forced)]:
-            if all(layer[key] in wanted for key, wanted in match.items()):
+            if matches(match, layer):
                 layer = merge(layer, overlay)
         seeds = validate(StudySettings, own | {"seeds": layer.pop("seeds")}).seeds
         if len(cells) + len(seeds) > MAX_CELLS:
@@ -74,20 +84,16 @@ def read_study(path: Path, methods: Sequence[str], overrides: Layer) -> Study:
     return Study(settings, list(cells.values()))
 
 
-def _overlay(
-    when: Layer, methods: Sequence[str], envs: Sequence[str]
-) -> tuple[dict[str, list[str]], Layer]:
+def _overlay(when: Layer, methods: Sequence[str], envs: Sequence[str]) -> tuple[Layer, Layer]:
     """A `match` that names nothing in the study is a mistake, not an overlay that never applies."""
     known = {"method": methods, "env": envs}
     if not isinstance(when.get("match"), dict):
         raise HarnessError('Each [[when]] needs a match, as in match = { method = "sft" }.')
-    match = {}
     for key, wanted in when["match"].items():
         if key not in known:
             raise unknown("key of a match", key, known)
-        match[key] = [str(name) for name in (wanted if isinstance(wanted, list) else [wanted])]
-        for name in sorted(set(match[key]) - set(known[key])):
+        for name in sorted(set(map(str, listed(wanted))) - set(known[key])):
             raise unknown(f"{key} of this study", name, known[key])
     for key in sorted(when.keys() & _AXES):
         raise HarnessError(f"A [[when]] cannot set {key}. Put it in its match, or set seeds.")
-    return match, {key: value for key, value in when.items() if key != "match"}
+    return when["match"], {key: value for key, value in when.items() if key != "match"}

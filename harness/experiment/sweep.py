@@ -1,28 +1,23 @@
-"""Runs a study's cells, each as a `harness run` of its own, and reports on them."""
+"""Runs a study's cells, and reports on them."""
 
 import asyncio
-import os
 import sys
-import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from harness.core.run_folder import RunFolder
+from harness.experiment.cells import Launch, Place, ThisMachine
 from harness.experiment.manifest import is_finished
-from harness.experiment.provenance import run_arguments
 from harness.experiment.reuse import stage_keys
 from harness.experiment.study import Cell, Study
-from harness.models.locate import NANO
-
-MAX_DEFAULT_JOBS = 8
 
 
 class Sweep(NamedTuple):
     finished: Sequence[Path]
     failed: Mapping[str, str]
-    """The last line of each failed cell's log."""
+    """Why, by the cell's name."""
     report: Path | None
 
     def __repr__(self) -> str:
@@ -34,16 +29,54 @@ class Sweep(NamedTuple):
 async def sweep(study: Study, out: Path) -> Sweep:
     from harness.reporting.report import write_report
 
-    runner = _Runner(study, out)
-    async with asyncio.TaskGroup() as tasks:
-        for lane in _lanes(study.cells):
-            tasks.create_task(runner.run(lane))
-    finished = [out / "runs" / cell.name for cell in study.cells if cell.name not in runner.failed]
-    title = study.settings.title or "Results"
-    if runner.failed:  # a report must not pass for that of the whole study
-        title += f" (without {len(runner.failed)} of {len(study.cells)} cells, which failed)"
+    launches = {cell.name: Launch.of(cell, out) for cell in study.cells}
+    failed = await _run_cells(study, launches, _place(study, out))
+    finished = [launch.folder for name, launch in launches.items() if name not in failed]
+    title = study.settings.title
+    if failed:  # a report must not pass for that of the whole study
+        title = (
+            f"{title or 'Results'} (without {len(failed)} of {len(launches)} cells, which failed)"
+        )
     report = write_report(finished, out / "report", title=title) if finished else None
-    return Sweep(finished, runner.failed, report)
+    return Sweep(finished, failed, report)
+
+
+def _place(study: Study, out: Path) -> Place:
+    if study.settings.slurm is None:
+        return ThisMachine(study)
+    from harness.experiment.slurm import Cluster
+
+    return Cluster(study, study.settings.slurm, out)
+
+
+async def _run_cells(study: Study, launches: Mapping[str, Launch], place: Place) -> dict[str, str]:
+    def is_done(cell: Cell) -> bool:
+        return is_finished(RunFolder(launches[cell.name].folder), cell.config)
+
+    waiting = [cell for cell in study.cells if not is_done(cell)]
+    if skipped := len(study.cells) - len(waiting):
+        print(f"{skipped} of {len(study.cells)} cells had finished.", file=sys.stderr)
+    lanes, slots = _lanes(waiting), asyncio.Semaphore(place.jobs)
+    numbers, failed = iter(range(skipped + 1, len(study.cells) + 1)), {}
+    for launch in (launches[cell.name] for cell in waiting):
+        for folder in (launch.folder.parent, launch.log.parent):
+            folder.mkdir(parents=True, exist_ok=True)
+    for lane in lanes:
+        place.queue([launches[cell.name] for cell in lane])
+
+    async def follow(lane: Sequence[Cell]) -> None:
+        async with slots:
+            for cell in lane:
+                log, outcome = launches[cell.name].log, "finished"
+                if (status := await place.run(launches[cell.name])) or not is_done(cell):
+                    failed[cell.name] = _reason(status, log)
+                    outcome = f"failed. {failed[cell.name]} See {log}"
+                print(f"[{next(numbers)}/{len(launches)}] {cell.name} {outcome}", file=sys.stderr)
+
+    async with asyncio.TaskGroup() as tasks:
+        for lane in lanes:
+            tasks.create_task(follow(lane))
+    return failed
 
 
 def _lanes(cells: Sequence[Cell]) -> list[list[Cell]]:
@@ -55,53 +88,8 @@ def _lanes(cells: Sequence[Cell]) -> list[list[Cell]]:
     return list(lanes.values())
 
 
-class _Runner:
-    def __init__(self, study: Study, out: Path) -> None:
-        self._out, self._total, self._done = out, len(study.cells), 0
-        self.failed: dict[str, str] = {}
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-        # nano gains far more from a second run than from a second thread.
-        small = all(c.config.model == NANO and c.config.device == "cpu" for c in study.cells)
-        jobs = study.settings.jobs or (min(cores, MAX_DEFAULT_JOBS) if small else 1)
-        self._slots = asyncio.Semaphore(jobs)
-        threads = {"OMP_NUM_THREADS": str(max(cores // jobs, 1))} if jobs > 1 else {}
-        self._environment = threads | dict(os.environ)
-
-    async def run(self, lane: Sequence[Cell]) -> None:
-        async with self._slots:
-            for cell in lane:
-                outcome = await self._run(cell)
-                self._done += 1
-                print(f"[{self._done}/{self._total}] {cell.name} {outcome}", file=sys.stderr)
-
-    async def _run(self, cell: Cell) -> str:
-        runs, log = self._out / "runs", self._out / "logs" / f"{cell.name}.log"
-        if is_finished(RunFolder(runs / cell.name), cell.config):
-            return "had finished"
-        arguments = [
-            *run_arguments(cell.config.chosen),
-            f"--out={runs / cell.name}",
-            f"--reuse={runs}",
-        ]
-        for folder in (runs, log.parent):
-            folder.mkdir(parents=True, exist_ok=True)
-        started = time.monotonic()
-        with log.open("ab") as output:
-            process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-m", "harness", *arguments),
-                stdin=asyncio.subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                env=self._environment,
-            )
-            try:
-                status = await process.wait()
-            except asyncio.CancelledError:
-                process.terminate()
-                await process.wait()
-                raise
-        if not status:
-            return f"finished in {time.monotonic() - started:.0f} s"
-        last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
-        self.failed[cell.name] = f"Killed by signal {-status}." if status < 0 else last_line
-        return f"failed. {self.failed[cell.name]} See {log}"
+def _reason(status: int | None, log: Path) -> str:
+    if status and status < 0:
+        return f"Killed by signal {-status}."
+    lines = log.read_text(errors="replace").strip().splitlines() if log.exists() else []
+    return lines[-1] if lines else "It did not start."
