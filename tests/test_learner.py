@@ -14,7 +14,7 @@ from harness.models.loading import load_backbone
 from harness.models.locate import model_folder
 from harness.sampling.embedded import EmbeddedSampler
 from harness.training.grpo import advantages, surrogate
-from harness.training.learner import Learner
+from harness.training.learner import PROBE_SHIFT, Learner
 from harness.training.packing import Example, micro_batches
 from harness.training.settings import LearnerSettings
 from tests.helpers import ARCHITECTURES, VOCABULARY, plain_logprobs, tiny_adapters, tiny_model
@@ -173,6 +173,26 @@ def test_imitation_equals_the_models_own_loss_and_an_adamw_step(tmp_path):
     assert metrics["grad_norm"] == pytest.approx(norm.item(), rel=1e-4)
     for ours, theirs in zip(adapters.parameters("solver").values(), weights, strict=True):
         assert torch.allclose(ours, theirs, atol=1e-4)
+
+
+@pytest.mark.parametrize("earlier", [[], ["solver"]])
+def test_a_probe_moves_the_logprobs_as_peft_finds_and_leaves_no_trace(earlier, tmp_path):
+    probed, plain = (Learner(tiny_adapters(names=earlier), LearnerSettings()) for _ in range(2))
+    episodes = make_groups()[1].episodes
+    examples = [Example.of(episode, episode.prompt) for episode in episodes]
+    random_state = torch.get_rng_state()
+    found = torch.cat(probed.probe(tmp_path, examples))
+    assert torch.equal(torch.get_rng_state(), random_state)
+    model = PeftModel.from_pretrained(tiny_model(), tmp_path)
+    expected = torch.cat([sampled_logprobs(model, episode.prompt, episode) for episode in episodes])
+    assert torch.allclose(found, expected, atol=1e-4)
+    assert (found - torch.cat(probed.logprobs(None, examples))).abs().mean() >= PROBE_SHIFT
+
+    assert probed.adapters.names == earlier
+    assert probed.imitate("solver", episodes) == plain.imitate("solver", episodes)
+    ours, theirs = (each.adapters.backbone.model.state_dict() for each in (probed, plain))
+    assert ours.keys() == theirs.keys()
+    assert all(torch.equal(ours[name], theirs[name]) for name in ours)
 
 
 def test_advantages():

@@ -1,5 +1,6 @@
 """Named LoRA adapters on one base. They are never merged into it."""
 
+import warnings
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -127,6 +128,12 @@ class Adapters:
             self._peft.base_model.enable_adapter_layers()
             self._peft.set_adapter(_key(name))
         self._active = name
+
+    def remove(self, name: str) -> None:
+        with warnings.catch_warnings(action="ignore"):  # that the adapter was active
+            self._peft.delete_adapter(_key(name))
+        del self._versions[name]
+        self._switch(None)
 
 
 def _key(name: str) -> str:

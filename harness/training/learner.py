@@ -17,6 +17,9 @@ from harness.training.packing import Example, micro_batches, token_logprobs
 from harness.training.settings import LearnerSettings
 
 OPTIMIZER = "optimizer.safetensors"
+PROBE_SHIFT = 0.5
+"""How far a probe moves a token's log-probability, on average, at least."""
+_PROBE = "throwaway-probe"
 
 
 class _Item(NamedTuple):
@@ -114,6 +117,37 @@ class Learner:
         total_loss, total_kl, gap = totals.tolist()
         metrics = {"loss": total_loss, "logprob_gap": gap / trained, "trained_tokens": trained}
         return metrics | {"kl": total_kl / trained} if settings.kl else metrics
+
+    def logprobs(self, adapter: str | None, examples: Sequence[Example]) -> list[Tensor]:
+        """Of each example's trained tokens, on the CPU, as the sampler should give them."""
+        current = self.adapters.current(adapter)
+        found = self._frozen_logprobs(current.name if current else None, dict(enumerate(examples)))
+        return [found[index].cpu() for index in range(len(examples))]
+
+    def probe(self, folder: Path, examples: Sequence[Example]) -> list[Tensor]:
+        """Save a throwaway adapter that clearly moves these log-probabilities, and give them."""
+        base = torch.cat(self.logprobs(None, examples))
+        self.adapters.add(_PROBE)
+        try:
+            generator = torch.Generator().manual_seed(0)
+            ups = [p.data for path, p in self.adapters.parameters(_PROBE).items() if "_B." in path]
+            scale = self.settings.rank**0.5 / self.settings.alpha / 128
+            for weight in ups:
+                weight.copy_(torch.randn(weight.shape, generator=generator) * scale)
+            # No stronger than it must be, or it would magnify the sampler's rounding too.
+            for _ in range(12):
+                torch._foreach_mul_(ups, 2)
+                found = self.logprobs(_PROBE, examples)
+                if (torch.cat(found) - base).abs().mean() >= PROBE_SHIFT:
+                    break
+            self.adapters.save(_PROBE, folder)
+        finally:
+            self.adapters.remove(_PROBE)
+        return found
+
+    def release_memory(self) -> None:
+        """Hand torch's cached GPU memory back, for a sampler on the same card."""
+        torch.cuda.empty_cache()
 
     def save(self, folder: Path) -> None:
         """Each adapter with its optimizer's state, in a folder of its name."""
