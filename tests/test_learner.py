@@ -205,7 +205,7 @@ def test_a_row_has_no_padding_and_each_prefix_once():
     assert tree.tokens.tolist() == [1, 2, 3, 4, 5, 6]
     assert tree.positions.tolist() == [0, 1, 2, 3, 2, 0]
     examples = [Example(tokens, [1]) for tokens in ([9] * 8, [1, 2, 5], [6, 7], [1, 2, 3])]
-    assert micro_batches(examples, 4) == [[3, 1], [2], [0]]
+    assert micro_batches(examples, 4) == [[[3, 1], [2], [0]]]
 
 
 def test_skipping_collapsed_groups_drops_only_their_kl():

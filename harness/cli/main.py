@@ -24,6 +24,7 @@ from harness.core.errors import HarnessError
 from harness.envs.base import Environment, Finding
 from harness.experiment import api
 from harness.experiment.config import environment_from, resolve
+from harness.experiment.launch import lead
 from harness.experiment.layers import parse_assignments
 
 app = typer.Typer(
@@ -255,6 +256,7 @@ def _show(finding: Finding, failure: str) -> bool:
 
 def main() -> None:
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    lead()
     try:
         app()
     except (HarnessError, OSError, UnicodeError) as error:

@@ -13,6 +13,7 @@ from harness.core.plugins import register
 from harness.core.run_folder import RunFolder
 from harness.envs.base import Environment
 from harness.experiment.config import Config, resolve, resolve_trained
+from harness.experiment.launch import lead
 from harness.experiment.layers import merge, nest
 from harness.experiment.method import Method
 
@@ -47,6 +48,7 @@ def run(
     settings: Overrides | None = None,
 ) -> "Result":
     """Train a method, evaluate it against the base model, and write a report."""
+    lead()
     named = flags(
         settings,
         method=method,
@@ -75,6 +77,7 @@ def evaluate(
     settings: Overrides | None = None,
 ) -> "Result":
     """Score a finished run beside its base, a model, or a model behind an endpoint."""
+    lead()
     if run is None and model is None:
         raise HarnessError("Give a run folder, or --model.")
     scope = {"split": split, "tasks": eval_tasks}
@@ -99,6 +102,7 @@ def collect(
     """Keep winning episodes of a run, a model, an endpoint or else the scripted demonstrator."""
     from harness.experiment.collect import collect
 
+    lead()
     named = flags(settings, env=env, profile=profile, seed=seed)
     config = _player(run, model, endpoint, named)
     scripted = run is None and not (model or "model" in named or config.start_from)
@@ -118,6 +122,7 @@ def sweep(
     from harness.experiment.study import read_study
     from harness.experiment.sweep import sweep
 
+    lead()
     cells = read_study(_path(study), methods, flags(settings))
     return _wait(sweep(cells, _path(out) or Path("runs", Path(study).stem)))
 

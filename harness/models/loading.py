@@ -1,11 +1,13 @@
 """Loads a base model and its tokenizer."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import logging
 
 from harness.core.errors import HarnessError
@@ -15,20 +17,32 @@ from harness.models.backbone import Backbone
 def load_backbone(folder: Path, device: str = "cpu", dtype: str = "auto") -> Backbone:
     if device.startswith("cuda") and not torch.cuda.is_available():
         raise HarnessError(f"The device is {device!r}, but torch finds no CUDA GPU.")
+    return Backbone(load_model(folder, device, dtype).to(device))
+
+
+def load_model(folder: Path, device: str, dtype: str, *, values: bool = True) -> Any:
+    """Frozen, in the device's precision, and not yet on it. Without values it takes no memory."""
     if dtype == "auto":
         dtype = "float32" if device == "cpu" else "bfloat16"
     logging.disable_progress_bar()
-    model = _load(AutoModelForCausalLM, folder, dtype=getattr(torch, dtype))
-    return Backbone(model.requires_grad_(False).to(device))
+    options = {"dtype": getattr(torch, dtype), "trust_remote_code": False}
+    with _reading(folder):
+        if values:
+            return AutoModelForCausalLM.from_pretrained(folder, **options).requires_grad_(False)
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        with torch.device("meta"):
+            return AutoModelForCausalLM.from_config(config, **options).requires_grad_(False)
 
 
 def load_tokenizer(folder: Path) -> Any:
-    return _load(AutoTokenizer, folder)
+    with _reading(folder):
+        return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
 
 
-def _load(loader: Any, folder: Path, **options: object) -> Any:
+@contextmanager
+def _reading(folder: Path) -> Iterator[None]:
     try:
-        return loader.from_pretrained(folder, trust_remote_code=False, **options)
+        yield
     except (OSError, ValueError, SafetensorError) as error:
         reason = str(error).strip().partition("\n")[0]
         raise HarnessError(f"Cannot load the model in {folder}: {reason}") from error

@@ -1,5 +1,6 @@
 """From episodes to micro-batches."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -23,19 +24,47 @@ class Example(NamedTuple):
         return cls(tokens, [len(prompt) + index for index in episode.sampled])
 
 
-def micro_batches(examples: Sequence[Example], token_budget: int) -> list[list[int]]:
-    """Indices, sorted so that shared prefixes meet. A longer example gets a batch to itself."""
-    batches: list[list[int]] = []
-    used = 0
+class _Placed(NamedTuple):
+    example: int
+    length: int
+    added: int
+    """Its tokens beyond those that it shares with the one before."""
+
+
+def micro_batches(
+    examples: Sequence[Example], token_budget: int, ranks: int = 1
+) -> list[list[list[int]]]:
+    """Each rank's batches of indices. A longer example than the budget gets a batch to itself.
+
+    Examples are sorted so that shared prefixes meet, and cut where the busiest rank gets least.
+    """
+    row = _sorted(examples)
+    limits = range(sum(placed.added for placed in row) + 1)
+    limit = bisect_left(limits, True, key=lambda limit: len(_cut(row, limit)) <= ranks)
+    places = {placed.example: placed for placed in row}
+    shares = [_cut([places[i] for i in share], token_budget) for share in _cut(row, limit)]
+    return shares + [[] for _ in range(ranks - len(shares))]
+
+
+def _sorted(examples: Sequence[Example]) -> list[_Placed]:
+    row = []
     previous: list[int] = []
     for index in sorted(range(len(examples)), key=lambda index: examples[index].tokens):
         tokens = examples[index].tokens
-        used += len(tokens) - common_prefix(previous, tokens)
+        row.append(_Placed(index, len(tokens), len(tokens) - common_prefix(previous, tokens)))
+        previous = tokens
+    return row
+
+
+def _cut(row: Sequence[_Placed], token_budget: int) -> list[list[int]]:
+    batches: list[list[int]] = []
+    used = 0
+    for index, length, added in row:
+        used += added
         if not batches or used > token_budget:
             batches.append([])
-            used = len(tokens)
+            used = length
         batches[-1].append(index)
-        previous = tokens
     return batches
 
 

@@ -6,6 +6,9 @@ from pydantic import Field
 
 from harness.core.settings import Settings
 
+MAX_REPLICATED_SHARE = 0.4
+"""Of a device's memory, for the base. Activations need the rest."""
+
 
 class LearnerSettings(Settings):
     rank: int = Field(32, ge=1, description="LoRA rank, on every linear layer but the head.")
@@ -25,3 +28,14 @@ class LearnerSettings(Settings):
         0.2, gt=0, description="Stop if sampler and learner differ by more, on average."
     )
     micro_batch_tokens: int = Field(2048, ge=1, description="Affects memory and speed only.")
+    shard: Literal["auto"] | bool = Field(
+        "auto", description="Split the base over ranks. `auto`: if it takes over 40% of a GPU."
+    )
+
+
+def shards(
+    setting: Literal["auto"] | bool, base_bytes: float, device_bytes: float, ranks: int
+) -> bool:
+    """Whether each rank holds only its part of the base."""
+    wanted = base_bytes > MAX_REPLICATED_SHARE * device_bytes if setting == "auto" else setting
+    return wanted and ranks > 1
