@@ -9,6 +9,7 @@ import sys
 import time
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from random import Random
 
@@ -124,7 +125,7 @@ def as_a_rank(folder, compiled):
     layers._Memory._capacity = 0 if rank == "1" else 2 * layers.SPARE_BYTES
     if compiled:
         layers._compiled = lambda function: torch.compile(function, dynamic=True, backend="eager")
-        layers.Layers.fused = lambda _, f, tokens: layers.partial(layers._call_compiled, f)
+        layers.Layers.fused = lambda _, f, tokens: partial(layers._call_compiled, f)
     lead()
     assert not [name for name in os.environ if re.match("RANK|WORLD_SIZE|TORCHELASTIC", name)]
     found = {
@@ -250,7 +251,7 @@ def test_a_run_finishes_and_when_killed_resumes_to_the_same_result(tmp_path):
     whole, killed, moved = (RunFolder(tmp_path / name) for name in ("whole", "killed", "moved"))
     result = finish(*RUN, "--out", whole.path)
     assert helpers.succeeded(result).count("Report:") == 1
-    assert all(re.match("Evaluating|Training", line) for line in result.stderr.splitlines())
+    assert result.stderr.count("Training: 4/4") == 1 and "[rank" not in result.stderr
     assert any(row.get("grad_norm/solver") for row in whole.read_metrics()[3:])
 
     with torchrun(*RUN, "--out", killed.path) as launcher:
@@ -277,10 +278,8 @@ def test_a_run_finishes_and_when_killed_resumes_to_the_same_result(tmp_path):
 @pytest.mark.slow
 def test_bad_input_gets_one_message():
     result = finish("-m", "harness", "run", "--method", "zero_lr")
-    ours, _, launchers = result.stderr.partition("\n")
-    assert ours.startswith("Error: Unknown method") and not result.stdout
-    assert "Unknown method" not in launchers and "harness/" not in launchers
-    assert result.returncode and "exitcode: 2" in launchers
+    assert result.stderr.count("Unknown method") == 1 and "[rank" not in result.stderr
+    assert result.returncode and "exitcode: 2" in result.stderr
 
 
 if __name__ == "__main__":

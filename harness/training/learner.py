@@ -23,6 +23,7 @@ PROBE_SHIFT = 0.5
 """How far a probe moves a token's log-probability, on average, at least."""
 _PROBE = "throwaway-probe"
 _FILLER = Example([5, 6, 7], [2])
+"""For the passes of a sharded rank that has run out of work."""
 
 P = ParamSpec("P")
 T = TypeVar("T")
