@@ -14,6 +14,7 @@ from transformers.pytorch_utils import Conv1D
 from harness.core.errors import HarnessError
 from harness.core.seeds import derive_seed
 from harness.core.types import AdapterVersion
+from harness.models import cpu_lora
 from harness.models.backbone import Backbone
 
 WEIGHTS = "adapter_model.safetensors"
@@ -127,6 +128,8 @@ class Adapters:
         else:
             self._peft.base_model.enable_adapter_layers()
             self._peft.set_adapter(_key(name))
+        if self.backbone.device.type == "cpu":
+            cpu_lora.switch(self._peft, name and _key(name))
         self._active = name
 
     def remove(self, name: str) -> None:

@@ -13,9 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.attention.bias import causal_lower_right
-from torch.nn.functional import pad, scaled_dot_product_attention
+from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
+from harness.models.cpu_attention import attend_in_chunks, visible
 from harness.models.fused_attention import FusedAttention, fusable
 
 IMPLEMENTATION = "harness_flat"
@@ -50,13 +51,6 @@ def _flat_attention(
 
 # A compiled layer stops at its attention, so that one compilation suits every layout.
 AttentionInterface.register(IMPLEMENTATION, torch.compiler.disable(_flat_attention))
-
-
-def visible(queries: Tensor, keys: int, window: int | None) -> Tensor:
-    """Which of the first `keys` positions each query position sees."""
-    positions = torch.arange(keys, device=queries.device)
-    seen = positions <= queries[..., None]
-    return seen & (positions > queries[..., None] - window) if window else seen
 
 
 def common_prefix(first: Sequence[int], second: Sequence[int]) -> int:
@@ -98,16 +92,12 @@ class Tree:
     ) -> Tensor:
         if fusable(q, v):
             return self._fused.attend(q, k, v, scale, window)
-        dtype = v.dtype
-        # On a CPU, float32 attention is the faster: the bfloat16 kernel is built anew per length.
-        q, k, v = (t.to(torch.float32 if t.device.type == "cpu" else dtype) for t in (q, k, v))
+        q, k = q.to(v.dtype), k.to(v.dtype)
         lengths = [len(path) for path in self.paths]
         every_path = torch.cat(self.paths)
         keys, values = (t.index_select(0, every_path).split(lengths) for t in (k, v))
         parts = zip(q.split(self.owned), keys, values, strict=True)
-        with torch.autocast("cpu", enabled=False):
-            attended = [attend_suffix(*part, scale, window) for part in parts if len(part[0])]
-        return torch.cat(attended).to(dtype)
+        return torch.cat([attend_suffix(*part, scale, window) for part in parts if len(part[0])])
 
     @cached_property
     def _fused(self) -> FusedAttention:
@@ -118,20 +108,15 @@ def attend_suffix(
     q: Tensor, k: Tensor, v: Tensor, scale: float | None, window: int | None
 ) -> Tensor:
     """Causal attention whose queries are the last of its keys."""
+    if q.is_cpu:
+        return attend_in_chunks(q, k, v, scale, window)
     queries, keys = len(q), len(k)
-    mask: Tensor | None = None
+    mask: Tensor = causal_lower_right(queries, keys)
     if window and keys > window:
         mask = visible(torch.arange(keys - queries, keys, device=q.device), keys, window)
-    elif q.device.type == "cpu" and 2 * queries > keys:
-        # The CPU kernel skips masked blocks only when square, which is worth some idle queries.
-        q = pad(q, (0, 0, 0, 0, keys - queries, 0))
-    else:
-        mask = causal_lower_right(queries, keys)
-    if q.is_cuda and (not fusable(q, v) or (window and keys > window)):
+    if not fusable(q, v) or (window and keys > window):
         # Without flash attention, grouped heads would fall to the kernel that stores every score.
         k, v = (tensor.repeat_interleave(q.shape[1] // k.shape[1], dim=1) for tensor in (k, v))
     q, k, v = (tensor.transpose(0, 1).unsqueeze(0) for tensor in (q, k, v))
-    out = scaled_dot_product_attention(
-        q, k, v, attn_mask=mask, is_causal=mask is None, scale=scale, enable_gqa=True
-    )
-    return out.squeeze(0).transpose(0, 1)[-queries:]
+    out = scaled_dot_product_attention(q, k, v, attn_mask=mask, scale=scale, enable_gqa=True)
+    return out.squeeze(0).transpose(0, 1)

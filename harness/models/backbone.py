@@ -11,7 +11,7 @@ from harness.core.errors import HarnessError
 from harness.models.attention import IMPLEMENTATION, Layout, Tree
 from harness.models.layers import Layers
 
-LOGITS_PER_CHUNK = 2**25
+LOGITS_PER_CHUNK = 2**22
 LOGITS_PER_CUDA_CHUNK = 2**28
 _PROBE = [[5, 6, 7, 8, 9, 10], [5, 6, 11, 12, 13], [14, 15, 16]]
 

@@ -10,8 +10,9 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import Cache
 
-from harness.models.attention import attend_suffix, visible
+from harness.models.attention import attend_suffix
 from harness.models.backbone import Backbone
+from harness.models.cpu_attention import attend_masked, visible
 
 
 class Extension(NamedTuple):
@@ -27,6 +28,8 @@ class SlotCache(Protocol):
         """The hidden state at the last token of each."""
 
     def copy(self, source: int, target: int, length: int) -> None: ...
+
+    def clear(self) -> None: ...
 
 
 class FlatCache:
@@ -47,6 +50,9 @@ class FlatCache:
             for store in layer:
                 store[target, :, :length] = store[source, :, :length]
 
+    def clear(self) -> None:
+        self._layers.clear()
+
 
 class _Step:
     """The attention layout of one pass."""
@@ -56,7 +62,7 @@ class _Step:
     ) -> None:
         self._layers = layers
         self._layer = 0
-        self._masks: dict[int | None, list[Tensor]] = {}
+        self._masks: dict[int | None, Tensor] = {}
         tokens: list[int] = []
         positions: list[int] = []
         slots: list[int] = []
@@ -87,42 +93,39 @@ class _Step:
         self, q: Tensor, k: Tensor, v: Tensor, scale: float | None, window: int | None
     ) -> Tensor:
         keys, values = self._store(k, v)
-        if window not in self._masks:
-            self._masks[window] = self._make_masks(window, q.dtype)
-        masks = self._masks[window]
         out = q.new_empty(*q.shape[:2], v.shape[-1])
-        heads_first, out_heads_first = q.transpose(0, 1)[None], out.transpose(0, 1)[None]
-        for index, (slot, rows, length) in enumerate(self._alone):
-            if q.is_cuda:  # where a mask would make the kernel store every score
-                k, v = (store[slot, :, :length].transpose(0, 1) for store in (keys, values))
-                out[rows] = attend_suffix(q[rows], k, v, scale, window)
-                continue
-            out_heads_first[:, :, rows] = scaled_dot_product_attention(
-                heads_first[:, :, rows],
-                keys[slot : slot + 1, :, :length],
-                values[slot : slot + 1, :, :length],
-                attn_mask=masks[index],
-                scale=scale,
-                enable_gqa=True,
-            )
+        for slot, rows, length in self._alone:
+            k, v = (store[slot, :, :length].transpose(0, 1) for store in (keys, values))
+            out[rows] = attend_suffix(q[rows], k, v, scale, window)
         if self._together is not None:
-            slots, count, length = (
-                self._slots[self._together],
-                self._slot_count,
-                self._together_length,
-            )
-            queries = q.new_zeros(count, *q.shape[1:])
+            slots = self._slots[self._together]
+            queries = q.new_zeros(self._slot_count, *q.shape[1:])
             queries[slots] = q[self._together]
-            # The query heads that share a key head pose as positions, so it is read once.
-            attended = scaled_dot_product_attention(
-                queries.view(count, k.shape[1], -1, q.shape[-1]),
-                keys[:count, :, :length],
-                values[:count, :, :length],
-                attn_mask=masks[-1],
-                scale=scale,
-            )
-            out[self._together] = attended[slots].flatten(1, 2)
+            out[self._together] = self._attend_together(queries, keys, values, scale, window)[slots]
         return out
+
+    def _attend_together(
+        self, q: Tensor, keys: Tensor, values: Tensor, scale: float | None, window: int | None
+    ) -> Tensor:
+        """One query for each slot."""
+        (count, _, size), (_, heads, room, _) = q.shape, keys.shape
+        # A CPU's bfloat16 products would copy a part of the cache, so they read all its room.
+        whole = q.is_cpu and q.dtype == torch.bfloat16
+        length = room if whole else self._together_length
+        if window not in self._masks:
+            positions = self.positions.new_zeros(count)
+            positions[self._slots[self._together]] = self.positions[self._together]
+            seen = visible(
+                positions[:, None, None].expand(-1, heads if whole else 1, 1), length, window
+            )
+            self._masks[window] = torch.where(seen, 0.0, -torch.inf).to(q.dtype)
+        # The query heads that share a key head pose as positions, so it is read once.
+        q = q.view(count, heads, -1, size)
+        parts = q, keys[:count, :, :length], values[:count, :, :length], self._masks[window]
+        if whole:
+            q, k, v, mask = (part.flatten(0, 1) for part in parts)
+            return attend_masked(q, k, v, mask, scale).view(count, -1, values.shape[-1])
+        return scaled_dot_product_attention(*parts, scale=scale).flatten(1, 2)
 
     def _store(self, k: Tensor, v: Tensor) -> list[Tensor]:
         if self._layer == len(self._layers):
@@ -134,23 +137,13 @@ class _Step:
             store[self._slots, :, self.positions] = new
         return layer
 
-    def _make_masks(self, window: int | None, dtype: torch.dtype) -> list[Tensor]:
-        """On a CPU, one for each sequence that attends alone; then one for those together."""
-        alone = [] if self.positions.is_cuda else self._alone
-        masks = [visible(self.positions[rows], length, window) for _, rows, length in alone]
-        if self._together is not None:
-            positions = self.positions.new_zeros(self._slot_count)
-            positions[self._slots[self._together]] = self.positions[self._together]
-            masks.append(visible(positions[:, None, None], self._together_length, window))
-        return [torch.where(mask, 0.0, -torch.inf).to(dtype) for mask in masks]
-
 
 def _reserve(layer: list[Tensor], slots: int, positions: int) -> None:
     had_slots, heads, had_positions, _ = layer[0].shape
     if slots <= had_slots and positions <= had_positions:
         return
     slots = had_slots if slots <= had_slots else slots + slots // 4
-    positions = had_positions if positions <= had_positions else positions + positions // 4 + 64
+    positions = had_positions if positions <= had_positions else positions + positions // 8 + 32
     for index, old in enumerate(layer):
         layer[index] = old.new_zeros(slots, heads, positions, old.shape[-1])
         layer[index][:had_slots, :, :had_positions] = old
@@ -178,3 +171,6 @@ class NativeCache:
     def copy(self, source: int, target: int, length: int) -> None:
         """A recurrent state cannot be cut short, so `length` must be all that `source` holds."""
         self._carried[target] = copy.deepcopy(self._carried.get(source, {}))
+
+    def clear(self) -> None:
+        self._carried.clear()

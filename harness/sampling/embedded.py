@@ -68,6 +68,7 @@ class EmbeddedSampler:
             self._jobs = [job for job in self._jobs if job.sequence is not sequence]
         if not self._sequences:
             self._slots.clear()
+            self._cache.clear()  # the learner can use the memory
 
     def _admit(self, request: Request) -> _Sequence:
         if None not in self._slots:
