@@ -6,7 +6,7 @@ import pytest
 
 import harness as api
 from harness import HarnessError
-from harness.core.stored_run import without_paths
+from harness.reporting.paths import portable
 from harness.reporting.published import published
 from tests.helpers import assert_refused, harness, succeeded
 from tests.stored import grid, run_folder
@@ -82,7 +82,8 @@ def test_nothing_is_lost_unless_asked(runs, tmp_path):
     ],
 )
 def test_paths_are_not_published(private, public):
-    assert without_paths({"key": [private]}) == {"key": [public]}
+    key = "commands" if private.startswith("harness") else "model"
+    assert portable({key: [private]}) == {key: [public]}
 
 
 def test_cited_appworld_figures_are_the_leaderboards(alfworld_files):

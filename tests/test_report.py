@@ -16,8 +16,8 @@ from scipy import stats
 
 from harness.core.errors import HarnessError
 from harness.evaluation.statistics import ONE_SEED
+from harness.reporting.paths import without_folders
 from harness.reporting.report import sections, write_report
-from harness.reporting.report.labels import without_folders
 from harness.reporting.report.styles import method_styles
 
 pytestmark = pytest.mark.filterwarnings("error")

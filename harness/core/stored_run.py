@@ -1,7 +1,6 @@
 """What a run folder says of its own making. Reading it executes nothing that it names."""
 
 import re
-import shlex
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -16,10 +15,6 @@ _INCIDENTAL = {
 _NOT_OF_RECIPE = re.compile(
     r"(origin\.)*(seed|method|env|model|profile|device|eval\..*|stages\.\d+\.(method|label)"
     r"|hashes\.(adapter|tasks))"
-)
-_FOLDERS = re.compile(
-    r"(?<![^+])~?/(?:[^:]*/)?(?=[^/:]+\.py:)"  # of a plug-in, alone or in a chain
-    r'|(?<![^"])~?/[^"]*/(?=[^"])'  # of a whole value, or of a quoted one
 )
 
 
@@ -94,19 +89,6 @@ class StoredRun:
 def identity(manifest: Mapping[str, Any]) -> str:
     """Of all that matters, so that the same command resumes and another starts anew."""
     return digest(essentials(manifest))[:6]
-
-
-def without_paths(value: Any) -> Any:
-    """A manifest, or part of one, fit to publish: an absolute path becomes its last part."""
-    if isinstance(value, dict):
-        return {key: without_paths(part) for key, part in value.items()}
-    if isinstance(value, list):
-        return [without_paths(part) for part in value]
-    if not isinstance(value, str):
-        return value
-    if value.startswith("harness run "):
-        return shlex.join(without_paths(shlex.split(value)))
-    return _FOLDERS.sub("", value)
 
 
 def essentials(manifest: Mapping[str, Any]) -> dict[str, object]:

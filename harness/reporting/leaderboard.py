@@ -14,11 +14,12 @@ from harness.core.errors import HarnessError
 from harness.core.files import atomic, cache_folder, file_name, write_text
 from harness.core.run_folder import RunFolder
 from harness.core.seeds import digest
-from harness.core.stored_run import Cost, StoredRun, identity, without_paths
+from harness.core.stored_run import Cost, StoredRun, identity
 from harness.evaluation.results import Board, Entry, find_results, read_results
 from harness.evaluation.score_file import read_scores
 from harness.evaluation.statistics import ONE_SEED, rate
 from harness.reporting import published
+from harness.reporting.paths import portable
 from harness.reporting.table import Column, Table, interval, markdown_text
 
 _MARK = "<!-- Written by `harness leaderboard`. -->"
@@ -68,7 +69,7 @@ def update_leaderboard(sources: Sequence[Path], out: Path, *, replace: bool = Fa
 def _compact(run: StoredRun, path: Path) -> StoredRun:
     """Without weights, transcripts or this machine's paths."""
     source, folder = run.folder, RunFolder(path, compressed=True)
-    write_text(folder.manifest, json.dumps(without_paths(run.manifest), indent=2) + "\n")
+    write_text(folder.manifest, json.dumps(portable(run.manifest), indent=2) + "\n")
     if source.metrics.exists():
         shutil.copyfile(source.metrics, folder.metrics)
     for scores, copy in [(source.scores, folder.scores), (source.base_scores, folder.base_scores)]:

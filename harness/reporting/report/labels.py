@@ -7,7 +7,6 @@ from typing import TypeVar
 _T = TypeVar("_T")
 
 MOST_IN_A_FIGURE = 9
-_PATH = re.compile(r"""(?:^|(?<=["'=+\[ ])|(?<=file://))~?/(?:(?:(?!\+~?/|, )[^"])*/(?=[^"/]))?""")
 
 
 def canonical(label: str) -> str:
@@ -55,8 +54,3 @@ def even_parts(items: Sequence[_T], most: int) -> list[Sequence[_T]]:
 def numbered(name: str, parts: Sequence[_T]) -> list[tuple[str, _T]]:
     """A file name for each part of a table or chart."""
     return [(name + f"-{n}" * (len(parts) > 1), part) for n, part in enumerate(parts, start=1)]
-
-
-def without_folders(text: str) -> str:
-    """Each absolute path is cut to its last part."""
-    return _PATH.sub("", text)

@@ -12,7 +12,8 @@ from harness.core.stored_run import Cost, StoredRun
 from harness.evaluation.collapse_check import CollapseCheck, check_collapse
 from harness.evaluation.results import Board
 from harness.evaluation.scores import BASE, Scores
-from harness.reporting.report.labels import counterparts, named, without_folders
+from harness.reporting.paths import without_folders
+from harness.reporting.report.labels import counterparts, named
 
 
 class Study:

@@ -5,11 +5,10 @@ import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from harness.core.errors import HarnessError
 from harness.core.stored_run import flatten
+from harness.reporting.paths import portable_command, without_folders
 from harness.reporting.published import NOTE, published, published_table
 from harness.reporting.report.document import Block, Exhibit, Listing, counted
-from harness.reporting.report.labels import without_folders
 from harness.reporting.report.study import Study
 from harness.reporting.table import Column, Table
 
@@ -67,7 +66,9 @@ def reproduction(study: Study) -> Iterator[Block]:
         "from. Evaluation is not counted. Code is the harness's commit, or the hash of its source."
     )
     yield Exhibit("cost", caption, Table(columns, rows), records)
-    if commands := [_portable(command) for run in study.all_runs for command in run.commands]:
+    if commands := [
+        portable_command(command) for run in study.all_runs for command in run.commands
+    ]:
         yield "These commands make the runs again. An absolute path is cut to its last part."
         yield Listing(list(dict.fromkeys(commands)))
     if silent := sum(not run.commands for run in study.all_runs):
@@ -94,10 +95,3 @@ def sources(given: Sequence[Path], unfinished: Sequence[Path]) -> Iterator[Block
 
 def _name(path: Path) -> str:
     return path.absolute().name
-
-
-def _portable(command: str) -> str:
-    try:
-        return shlex.join(map(without_folders, shlex.split(command)))
-    except ValueError as error:
-        raise HarnessError(f"A run's manifest holds a damaged command: {error}.") from error
