@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 from harness.core.run_folder import RunFolder
 from harness.core.seeds import digest
 
-_INCIDENTAL = {
-    *("start_from", "data.actions", "data.demonstrations"),  # their content is hashed
-    *("endpoint.key_variable", "endpoint.retries", "endpoint.timeout", "agent.concurrency"),
-}
+_INCIDENTAL = re.compile(
+    r"start_from|data\.(actions|demonstrations)"  # their content is hashed
+    r"|endpoint\.(key_variable|retries|timeout)|agent\.concurrency"
+    r"|sampler\.(memory_share|tensor_parallel|replicas|urls\.\d+|timeout)"
+)
 _NOT_OF_RECIPE = re.compile(
     r"(origin\.)*(seed|method|env|model|profile|device|eval\..*|stages\.\d+\.(method|label)"
     r"|hashes\.(adapter|tasks))"
@@ -112,7 +113,7 @@ def without_paths(value: Any) -> Any:
 def essentials(manifest: Mapping[str, Any]) -> dict[str, object]:
     """All that can change a result, by dotted keys."""
     flat = flatten(manifest["config"] | {"hashes": manifest["hashes"]})
-    return {key: value for key, value in flat.items() if key not in _INCIDENTAL}
+    return {key: value for key, value in flat.items() if not _INCIDENTAL.fullmatch(key)}
 
 
 def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, object]:

@@ -118,6 +118,8 @@ def resolve_trained(trained: RunFolder, flags: Layer) -> Config:
     kept |= stored.model_dump(
         include={"agent", "learner", "eval"}, exclude={"eval": {"split", "tasks"}}
     )
+    # Not its servers, or a stranger's folder could choose where prompts and a key are sent.
+    kept["sampler"] = stored.sampler.model_dump(exclude={"urls", "replicas"})
     kept |= {short_name(stored.env): stored.env_settings, "method": "base", "steps": 0}
     kept["start_from"] = trained.path if has_adapter else None
     return _finish({}, merge(kept, flags), flags, [], short_name(stored.env))

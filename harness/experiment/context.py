@@ -98,6 +98,7 @@ class StepContext:
         rewards = [reward for group in groups for reward in group.rewards]
         episodes = [episode for group in groups for episode in group.episodes]
         self._rewards.update(zip(map(id, episodes), rewards, strict=True))
+        self._runtime.make_room()
         metrics = {
             "reward": fmean(rewards),
             "zero_reward": fmean(reward == 0 for reward in rewards),
@@ -108,6 +109,7 @@ class StepContext:
         self.log({f"{name}/{adapter}": value for name, value in metrics.items()})
 
     def imitate(self, adapter: str, episodes: Sequence[Episode]) -> None:
+        self._runtime.make_room()
         metrics = self._runtime.learner.imitate(_checked(adapter), episodes)
         self.log({f"{name}/{adapter}": value for name, value in metrics.items()})
 

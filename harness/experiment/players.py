@@ -20,7 +20,9 @@ async def open_player(
         from harness.experiment.runtime import Runtime
 
         runtime = Runtime(config, env)
-        yield runtime.agent, runtime.policy(SOLVER, config.eval.temperature)
+        async with runtime.sampling(folder):
+            adapter = SOLVER if config.start_from else None
+            yield runtime.agent, runtime.policy(adapter, config.eval.temperature)
         return
     from harness.rollout.remote import RemotePolicy
     from harness.sampling.endpoint import connect

@@ -22,6 +22,7 @@ from harness.experiment.progress import progress
 from harness.experiment.reuse import Donors
 from harness.reporting.report import write_report
 from harness.rollout.loop import AgentLoop, Policy
+from harness.sampling.vllm.launch import require_vllm
 
 
 async def run(
@@ -30,6 +31,8 @@ async def run(
     """Start or resume. Without `out`, the same command finds the same folder `within` one."""
     if reuse and not reuse.is_dir():
         raise HarnessError(f"There is no folder {reuse} of runs to reuse.")
+    if not config.endpoint.url:
+        require_vllm(config.sampler)  # before any download
     with config.environment() as env:
         return await _run(config, env, out, within, reuse)
 
@@ -75,11 +78,12 @@ async def _train_and_score(
     if config.stages:
         needs = {need for stage in config.stages for need in stage.kind.needs}
         await runtime.data.load(config.data, needs)
-    if not scorer.folder.base_scores.exists():
-        await scorer.score(runtime.agent, runtime.policy(None, temperature), final=False)
-    if config.stages:
-        await TrainingLoop(runtime, scorer.folder, donors).train()
-    await scorer.score(runtime.agent, runtime.policy(SOLVER, temperature), final=True)
+    async with runtime.sampling(scorer.folder):
+        if not scorer.folder.base_scores.exists():
+            await scorer.score(runtime.agent, runtime.policy(None, temperature), final=False)
+        if config.stages:
+            await TrainingLoop(runtime, scorer.folder, donors).train()
+        await scorer.score(runtime.agent, runtime.policy(SOLVER, temperature), final=True)
 
 
 @dataclass(frozen=True)

@@ -1,36 +1,77 @@
 """The loaded parts of a run: model, adapters, sampler, agent, learner and training data."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from functools import cached_property
 
+from transformers import AutoConfig
+
+from harness.core.run_folder import RunFolder
 from harness.envs.base import Environment
 from harness.experiment.config import Config
 from harness.experiment.data import TrainingData
 from harness.experiment.learners import load_learner
 from harness.experiment.nano import locate_model
+from harness.experiment.vllm_sampling import open_vllm
+from harness.models.adapters import Adapters
 from harness.models.chat import Chat
-from harness.models.loading import load_tokenizer
+from harness.models.loading import _load, load_tokenizer
 from harness.rollout.agent import Agent
 from harness.rollout.loop import Policy
+from harness.sampling.base import Sampler
 from harness.sampling.embedded import EmbeddedSampler
+from harness.sampling.vllm.sampler import VllmSampler
+from harness.training.learner import Learner
 
 
 class Runtime:
     def __init__(self, config: Config, env: Environment) -> None:
         self.config = config
-        model = locate_model(config.model, env)
+        self._model = model = locate_model(config.model, env)
         chat = Chat(load_tokenizer(model), config.agent.thinking)
-        self.learner = load_learner(config, model)
-        self.adapters = self.learner.adapters
-        backbone = self.adapters.backbone
-        context = min(config.agent.max_context, backbone.max_context or config.agent.max_context)
+        shape = _load(AutoConfig, model).get_text_config()
+        limit = getattr(shape, "max_position_embeddings", None) or config.agent.max_context
+        context = min(config.agent.max_context, limit)
         self.agent = Agent(env, chat, config.agent.model_copy(update={"max_context": context}))
-        self.sampler = EmbeddedSampler(self.adapters)
-        if start := config.start():
-            self.learner.restart(start.adapter)
+        self._vllm: VllmSampler | None = None
+
+    @cached_property
+    def learner(self) -> Learner:
+        """Loaded on demand, since vLLM scores a bare model without it."""
+        learner = load_learner(self.config, self._model)
+        if start := self.config.start():
+            learner.restart(start.adapter)
+        return learner
+
+    @property
+    def adapters(self) -> Adapters:
+        return self.learner.adapters
+
+    @cached_property
+    def sampler(self) -> Sampler:
+        """Within `sampling`, the one that the settings choose."""
+        return EmbeddedSampler(self.adapters)
 
     @cached_property
     def data(self) -> TrainingData:
         return TrainingData(self.agent)
 
+    @asynccontextmanager
+    async def sampling(self, folder: RunFolder) -> AsyncIterator[None]:
+        config = self.config
+        if config.sampler.engine == "embedded":
+            yield
+            return
+        learner = self.learner if config.stages or config.start_from else None
+        async with open_vllm(config, self._model, self.agent, learner, folder) as vllm:
+            self.sampler = self._vllm = vllm
+            yield
+
     def policy(self, adapter: str | None, temperature: float = 1.0) -> Policy:
-        return self.agent.policy(self.sampler, self.adapters.current(adapter), temperature)
+        version = None if adapter is None else self.adapters.current(adapter)
+        return self.agent.policy(self.sampler, version, temperature)
+
+    def make_room(self) -> None:
+        """For an update. vLLM wakes at its next request."""
+        if self._vllm:
+            self._vllm.sleep()

@@ -1,4 +1,4 @@
-"""A client for the chat completions of an OpenAI-compatible server."""
+"""A client for OpenAI-compatible servers, and their chat completions."""
 
 import asyncio
 import json
@@ -7,7 +7,7 @@ import random
 import re
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, closing
 from email.utils import mktime_tz, parsedate_tz
 from pathlib import Path
@@ -29,19 +29,70 @@ _MENDS = {
 _OVERFLOW = re.compile(r"(?i)context[ _](length|size|window)|max.model.len|prompt is too long")
 
 
+class Client:
+    """Tries again after passing faults. Its errors never hold the key."""
+
+    def __init__(
+        self, http: aiohttp.ClientSession, retries: int, key_variable: str, key: str | None = None
+    ) -> None:
+        self._http = http
+        self._retries = retries
+        self._key_variable = key_variable
+        self._key = key or os.environ.get(key_variable, "").strip()
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise HarnessError(f"{key_variable} holds characters that no key has.")
+        self._not_before = 0.0
+        self._has_answered = False
+
+    async def send(
+        self, method: str, url: str, body: object, is_sound: Callable[[str], object] | None = None
+    ) -> tuple[int, str]:
+        """The status and text of a sound reply, or of a refusal that no repeat would change."""
+        headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
+        for attempt in range(self._retries + 1):
+            if attempt:
+                backoff = min(FIRST_WAIT * 2 ** (attempt - 1), LONGEST_BACKOFF)
+                await asyncio.sleep(backoff * random.uniform(0.5, 1))
+            while (pause := self._not_before - time.monotonic()) > 0:
+                await asyncio.sleep(pause)
+            try:
+                # A redirect would take the transcript to a server that the user never named.
+                async with self._http.request(
+                    method, url, json=body, headers=headers, allow_redirects=False
+                ) as response:
+                    text = await response.text(errors="replace")
+            except (aiohttp.ClientError, TimeoutError) as error:
+                fault = str(error) or f"no answer in {self._http.timeout.total or 0:g} s"
+                unreachable = isinstance(error, aiohttp.ClientConnectorError)
+                if unreachable and attempt >= 2 and not self._has_answered:  # a mistyped address
+                    raise self.failure(url, fault) from None
+                continue
+            self._has_answered = True
+            status, fault = response.status, f"HTTP {response.status}: {text}"
+            if status in (401, 403):
+                raise self.failure(url, f"check the key in {self._key_variable}. {fault}")
+            unsound = status == 200 and is_sound and not is_sound(text)
+            if not unsound and status not in _PASSING:
+                return status, text
+            if (wait := _retry_after(response.headers.get("Retry-After", ""))) > LONGEST_WAIT:
+                raise self.failure(url, f"it asks for a wait of {wait:.0f} s. {fault}")
+            # The limit is the server's, so every episode waits.
+            self._not_before = max(self._not_before, time.monotonic() + wait)
+        raise self.failure(url, f"after {self._retries + 1} tries, {fault}")
+
+    def failure(self, url: str, cause: str) -> HarnessError:
+        cause = cause.replace(self._key, "[key]") if self._key else cause
+        return HarnessError(f"{url} failed: {' '.join(cause.split())[:400]}")
+
+
 class Endpoint:
     def __init__(
         self, settings: EndpointSettings, http: aiohttp.ClientSession, replies: sqlite3.Connection
     ) -> None:
         self._settings = settings
         self._url = f"{str(settings.url).removesuffix('/chat/completions')}/chat/completions"
-        self._http = http
+        self._client = Client(http, settings.retries, settings.key_variable)
         self._replies = replies
-        self._key = os.environ.get(settings.key_variable, "").strip()
-        if not (self._key.isascii() and self._key.isprintable()):
-            raise HarnessError(f"{settings.key_variable} holds characters that no key has.")
-        self._not_before = 0.0
-        self._has_answered = False
 
     async def complete(self, request: Mapping[str, Any]) -> dict[str, Any] | None:
         """None if the request overflows the model's context. A fault is never a reply."""
@@ -54,45 +105,13 @@ class Endpoint:
         return body
 
     async def _post(self, request: Mapping[str, Any]) -> dict[str, Any] | None:
-        headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
-        for attempt in range(self._settings.retries + 1):
-            if attempt:
-                backoff = min(FIRST_WAIT * 2 ** (attempt - 1), LONGEST_BACKOFF)
-                await asyncio.sleep(backoff * random.uniform(0.5, 1))
-            while (pause := self._not_before - time.monotonic()) > 0:
-                await asyncio.sleep(pause)
-            try:
-                # A redirect would take the transcript to a server that the user never named.
-                async with self._http.post(
-                    self._url, json=request, headers=headers, allow_redirects=False
-                ) as response:
-                    text = await response.text(errors="replace")
-            except (aiohttp.ClientError, TimeoutError) as error:
-                fault = str(error) or f"no answer in {self._settings.timeout:g} s"
-                unreachable = isinstance(error, aiohttp.ClientConnectorError)
-                if unreachable and attempt >= 2 and not self._has_answered:  # a mistyped address
-                    raise self._failure(fault) from None
-                continue
-            self._has_answered = True
-            if response.status == 200 and (body := _completion(text)):
-                return body
-            if response.status in (400, 413, 422) and _OVERFLOW.search(text):
-                return None
-            fault = f"HTTP {response.status}: {text}"
-            if response.status in (401, 403):
-                raise self._failure(f"check the key in {self._settings.key_variable}. {fault}")
-            if response.status != 200 and response.status not in _PASSING:
-                mends = (mend for field, mend in _MENDS.items() if field in text)
-                raise self._failure(f"{next(mends, '')}{fault}")
-            if (wait := _retry_after(response.headers.get("Retry-After", ""))) > LONGEST_WAIT:
-                raise self._failure(f"it asks for a wait of {wait:.0f} s. {fault}")
-            # The limit is the server's, so every episode waits.
-            self._not_before = max(self._not_before, time.monotonic() + wait)
-        raise self._failure(f"after {self._settings.retries + 1} tries, {fault}")
-
-    def _failure(self, cause: str) -> HarnessError:
-        cause = cause.replace(self._key, "[key]") if self._key else cause
-        return HarnessError(f"{self._url} failed: {' '.join(cause.split())[:400]}")
+        status, text = await self._client.send("POST", self._url, request, _completion)
+        if status == 200:
+            return _completion(text)
+        if status in (400, 413, 422) and _OVERFLOW.search(text):
+            return None
+        mends = (mend for field, mend in _MENDS.items() if field in text)
+        raise self._client.failure(self._url, f"{next(mends, '')}HTTP {status}: {text}")
 
 
 @asynccontextmanager

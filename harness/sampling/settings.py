@@ -1,16 +1,43 @@
-"""The settings of samplers and endpoints, apart from them so that reading a configuration stays quick."""
+"""The settings of samplers and endpoints, apart so that reading a configuration stays quick."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from harness.core.errors import HarnessError
 from harness.core.settings import Settings
 
+VLLM_KEY_VARIABLE = "VLLM_API_KEY"
+
 
 class SamplerSettings(Settings):
-    engine: Literal["embedded", "vllm", "vllm_servers"] = "embedded"
+    engine: Literal["embedded", "vllm", "vllm_servers"] = Field(
+        "embedded", description="`vllm` runs in this process, on the learner's GPU."
+    )
+    memory_share: float = Field(0.7, gt=0, le=1, description="Of each GPU, while vLLM is awake.")
+    tensor_parallel: int = Field(1, ge=1, description="GPUs for each replica.")
+    replicas: int | None = Field(
+        None, ge=1, description="Servers to start. Unset: as many as the visible GPUs hold."
+    )
+    urls: list[str] = Field(
+        default_factory=list, description="Running vLLM servers, to use in place of starting any."
+    )
+    timeout: float = Field(1800, gt=0, description="Seconds for vLLM to start, or to reply.")
+
+    @field_validator("urls", mode="before")
+    @classmethod
+    def _hold_no_secret(cls, urls: object) -> list[str]:
+        if not isinstance(urls, list | tuple):  # a validation error would repeat the value
+            raise HarnessError('sampler.urls takes a list, as in ["http://localhost:8000"].')
+        roots = (_checked_url(str(url), VLLM_KEY_VARIABLE).removesuffix("/v1") for url in urls)
+        return list(dict.fromkeys(roots))
+
+    @model_validator(mode="after")
+    def _use_the_urls(self) -> Self:
+        if self.urls and self.engine != "vllm_servers":
+            raise HarnessError("sampler.urls needs --set sampler.engine=vllm_servers.")
+        return self
 
 
 class EndpointSettings(Settings):
@@ -30,16 +57,7 @@ class EndpointSettings(Settings):
     @field_validator("url")
     @classmethod
     def _hold_no_secret(cls, url: str | None) -> str | None:
-        if url is None:
-            return None
-        if any(mark in url for mark in "@?#"):
-            raise HarnessError(
-                "The endpoint's URL is stored, so it may hold no password or query. "
-                "Put the key in OPENAI_API_KEY."
-            )
-        if urlsplit(url).scheme not in ("http", "https") or not urlsplit(url).hostname:
-            raise HarnessError(f"The endpoint {url!r} is not like http://localhost:8000/v1.")
-        return url.rstrip("/")
+        return None if url is None else _checked_url(url, "OPENAI_API_KEY")
 
     @field_validator("key_variable")
     @classmethod
@@ -57,3 +75,14 @@ class EndpointSettings(Settings):
         if clash := sorted(extra.keys() & {*ours, "max_tokens", "max_completion_tokens"}):
             raise ValueError(f"the harness sets {clash[0]} itself")
         return extra
+
+
+def _checked_url(url: str, key_variable: str) -> str:
+    if any(mark in url for mark in "@?#"):
+        raise HarnessError(
+            "The endpoint's URL is stored, so it may hold no password or query. "
+            f"Put the key in {key_variable}."
+        )
+    if urlsplit(url).scheme not in ("http", "https") or not urlsplit(url).hostname:
+        raise HarnessError(f"The endpoint {url!r} is not like http://localhost:8000/v1.")
+    return url.rstrip("/")
