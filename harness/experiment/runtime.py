@@ -4,8 +4,6 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cached_property
 
-from transformers import AutoConfig
-
 from harness.core.run_folder import RunFolder
 from harness.envs.base import Environment
 from harness.experiment.config import Config
@@ -15,7 +13,7 @@ from harness.experiment.nano import locate_model
 from harness.experiment.vllm_sampling import open_vllm
 from harness.models.adapters import Adapters
 from harness.models.chat import Chat
-from harness.models.loading import _load, load_tokenizer
+from harness.models.loading import load_model, load_tokenizer
 from harness.rollout.agent import Agent
 from harness.rollout.loop import Policy
 from harness.sampling.base import Sampler
@@ -29,7 +27,9 @@ class Runtime:
         self.config = config
         self._model = model = locate_model(config.model, env)
         chat = Chat(load_tokenizer(model), config.agent.thinking)
-        shape = _load(AutoConfig, model).get_text_config()
+        shape = load_model(
+            model, config.device, config.dtype, values=False
+        ).config.get_text_config()
         limit = getattr(shape, "max_position_embeddings", None) or config.agent.max_context
         context = min(config.agent.max_context, limit)
         self.agent = Agent(env, chat, config.agent.model_copy(update={"max_context": context}))

@@ -23,7 +23,7 @@ class SamplerSettings(Settings):
     urls: list[str] = Field(
         default_factory=list, description="Running vLLM servers, to use in place of starting any."
     )
-    timeout: float = Field(1800, gt=0, description="Seconds for vLLM to start, or to reply.")
+    timeout: float = Field(1800, gt=0, description="Seconds for a reply, or a server's start.")
 
     @field_validator("urls", mode="before")
     @classmethod

@@ -43,10 +43,11 @@ class _Engine:
     async def _generate(
         self, tokens: Sequence[int], given: Mapping[str, Any], adapter: Published | None
     ) -> Any:
+        from vllm.inputs import tokens_input
         from vllm.sampling_params import RequestOutputKind, SamplingParams
 
         results = self._llm.generate(
-            {"prompt_token_ids": list(tokens)},
+            tokens_input(list(tokens)),
             SamplingParams(**given, detokenize=False, output_kind=RequestOutputKind.FINAL_ONLY),
             uuid4().hex,
             lora_request=_lora_request(adapter) if adapter else None,
@@ -58,6 +59,7 @@ class _Engine:
 async def start_engine(launch: Launch) -> AsyncIterator[list[Replica]]:
     options, (variables,) = launch.options(), launch.environments()
     options["worker_extension_cls"] = f"{Follower.__module__}.{Follower.__name__}"
+    options["use_tqdm_on_load"] = False
     quiet = {"VLLM_LOGGING_LEVEL": "WARNING", "VLLM_LOGGING_STREAM": "ext://sys.stderr"}
     # The model runs in a child of this process, which takes the environment as it is then.
     with _environment(quiet | variables):

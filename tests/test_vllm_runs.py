@@ -1,0 +1,57 @@
+"""Whole runs on real vLLM."""
+
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from harness.core.run_folder import RunFolder
+from tests.helpers import harness, rows, succeeded
+from tests.test_vllm import eventually, have_ended
+
+pytestmark = pytest.mark.vllm
+
+SHORT = [
+    *("eval.samples=1", "eval.curve_points=0", "agent.max_turns=12", "learner.kl=0.01"),
+    "explorer_zero={proposer_share=0.5, proposer_scenes=2, solver_tasks=2, group_size=4}",
+    "explorer_zero.difficulty_rollouts=2",
+]
+
+
+def assignments(*settings):
+    return [part for setting in settings for part in ("--set", setting)]
+
+
+@pytest.mark.parametrize("engine", ["vllm", "vllm_servers"])
+def test_explorer_zero_trains_both_adapters(engine, tmp_path):
+    settings = assignments(*SHORT, f"sampler.engine={engine}", "sampler.replicas=2")
+    arguments = ("--method", "explorer_zero", "--steps", 4, "--eval-tasks", 4, "--out", tmp_path)
+    result = harness("run", *arguments, *settings)
+    succeeded(result)
+    assert "Traceback" not in result.stderr
+    metrics = RunFolder(tmp_path).read_metrics()
+    for adapter in ("proposer", "solver"):
+        # The second of these samples from the adapter that the first made.
+        first, second = (row for row in metrics if f"logprob_gap/{adapter}" in row)
+        assert first[f"grad_norm/{adapter}"] > 0
+        assert second[f"logprob_gap/{adapter}"] < 1e-4 < second[f"kl/{adapter}"]
+    assert len(rows(tmp_path / "scores.csv")) == 4
+    assert not list(tmp_path.glob(".partial-*"))
+
+
+def test_an_engine_in_process_scores_a_bare_model_and_does_not_outlive_a_killed_run(tmp_path):
+    script = (
+        "import harness, time; from harness.experiment import run\n"
+        "run.write_scores = lambda *_: (print('scored', flush=True), time.sleep(600))\n"
+        "harness.evaluate(model='nano', eval_tasks=1, settings={'sampler.engine': 'vllm'})"
+    )
+    command = [sys.executable, "-c", script]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as run:
+        try:
+            assert "scored\n" in run.stdout
+            pids = [child.pid for child in psutil.Process(run.pid).children(recursive=True)]
+        finally:
+            run.kill()
+    assert pids
+    eventually(lambda: have_ended(pids))
