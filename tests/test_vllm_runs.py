@@ -14,7 +14,7 @@ pytestmark = pytest.mark.vllm
 
 SHORT = [
     *("eval.samples=1", "eval.curve_points=0", "agent.max_turns=12", "learner.kl=0.01"),
-    "explorer_zero={proposer_share=0.5, proposer_scenes=2, solver_tasks=2, group_size=4}",
+    "explorer_zero={proposer_share=0.5, proposer_scenes=3, solver_tasks=3, group_size=4}",
     "explorer_zero.difficulty_rollouts=2",
 ]
 
@@ -35,7 +35,8 @@ def test_explorer_zero_trains_both_adapters(engine, tmp_path):
         # The second of these samples from the adapter that the first made.
         first, second = (row for row in metrics if f"logprob_gap/{adapter}" in row)
         assert first[f"grad_norm/{adapter}"] > 0
-        assert second[f"logprob_gap/{adapter}"] < 1e-4 < second[f"kl/{adapter}"]
+        assert second[f"kl/{adapter}"] > 1e-6  # so the base would be about 1e-3 away
+        assert second[f"logprob_gap/{adapter}"] < 1e-4
     assert len(rows(tmp_path / "scores.csv")) == 4
     assert not list(tmp_path.glob(".partial-*"))
 

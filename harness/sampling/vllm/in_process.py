@@ -75,6 +75,7 @@ async def start_engine(launch: Launch) -> AsyncIterator[list[Replica]]:
         yield [_Engine(llm)]
     finally:
         llm.shutdown()
+        llm.shutdown = lambda: None  # its finalizer would call it again, and fail, as Python exits
 
 
 @contextmanager
