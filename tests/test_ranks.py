@@ -247,7 +247,7 @@ def rank_0_of(launcher):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="finds the ranks in /proc")
-def test_a_run_finishes_and_when_killed_resumes_to_the_same_result(tmp_path):
+def test_a_run_finishes_and_when_killed_resumes_to_the_same_result(tmp_path, monkeypatch):
     whole, killed, moved = (RunFolder(tmp_path / name) for name in ("whole", "killed", "moved"))
     result = finish(*RUN, "--out", whole.path)
     assert helpers.succeeded(result).count("Report:") == 1
@@ -269,6 +269,12 @@ def test_a_run_finishes_and_when_killed_resumes_to_the_same_result(tmp_path):
     assert killed.scores.read_bytes() == whole.scores.read_bytes()
     ours, theirs = ([r | {"cost/seconds": 0} for r in f.read_metrics()] for f in (killed, whole))
     assert ours == theirs
+
+    # The ranks that a run starts itself are the same as torchrun's.
+    own = RunFolder(shutil.copytree(moved.path, tmp_path / "own"))
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    helpers.succeeded(helpers.harness(*RUN[2:], "--out", own.path, "--set", "ranks=2"))
+    assert weights_hash(own.adapter) == weights_hash(whole.adapter)
 
     helpers.succeeded(helpers.harness(*RUN[2:], "--out", moved.path))
     for alone, shared in zip(moved.read_metrics(), theirs, strict=True):

@@ -1,6 +1,7 @@
 """Arguments in, one library call, output out. Heavy imports wait until a command needs them."""
 
 import asyncio
+import json
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -26,6 +27,8 @@ from harness.experiment import api
 from harness.experiment.config import environment_from, resolve
 from harness.experiment.launch import lead
 from harness.experiment.layers import parse_assignments
+from harness.experiment.memory import SUITABLE_BYTES, estimate_memory, gpu_memory, require_fit
+from harness.experiment.provenance import command_line
 
 app = typer.Typer(
     help="Train, evaluate and compare agent-RL methods under one protocol.",
@@ -66,7 +69,7 @@ def run_command(
     config: Annotated[Path | None, typer.Option(help="A TOML file of settings.")] = None,
     assignments: Set = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Print the settings and stop.")
+        bool, typer.Option("--dry-run", help="Print the settings and a memory estimate, and stop.")
     ] = False,
 ) -> None:
     """Train a method, evaluate it against the base model, and write a report."""
@@ -84,12 +87,18 @@ def run_command(
     )
     resolved = resolve(flags, config)
     if dry_run:
-        print(resolved.model_dump_json(indent=2))
+        memory = estimate_memory(resolved, resolved.ranks, gpu_memory())
+        require_fit(resolved, memory)
+        plan = resolved.model_dump(mode="json") | {"memory_gib": memory and memory._asdict()}
+        print(json.dumps(plan, indent=2))
         return
     result = api.execute(resolved, out, reuse=reuse)
     print(result)
     for warning in result.warnings:
         print(f"Warning: {warning}", file=sys.stderr)
+    if resolved.device == "cpu" and (gpu_memory() or 0) >= SUITABLE_BYTES:
+        paper = command_line({"method": resolved.method, "profile": "h100"})
+        print(f"This machine's GPU suits the papers' scale, which takes far longer: {paper}")
 
 
 @app.command("eval")

@@ -7,7 +7,9 @@ import typer
 
 Env = Annotated[str | None, typer.Option(help="A name from `list`, or FILE.py:ClassName.")]
 Model = Annotated[str | None, typer.Option(help="nano, a folder, or a Hugging Face name.")]
-Profile = Annotated[str | None, typer.Option(help="The defaults to start from: cpu.")]
+Profile = Annotated[
+    str | None, typer.Option(help="The defaults to start from: cpu, h100 or h100x8.")
+]
 Seed = Annotated[int | None, typer.Option(help="0 unless given.")]
 EvalTasks = Annotated[int | None, typer.Option(help="Evaluate a fixed subset of this size.")]
 Out = Annotated[Path | None, typer.Option(help="The folder to write; the same command resumes it.")]

@@ -10,6 +10,9 @@ from harness.cli.options import Json, Out, Set
 from harness.core.files import write_text
 from harness.experiment import api
 from harness.experiment.layers import parse_assignments
+from harness.experiment.memory import estimate_memory, gpu_memory, require_fit
+from harness.experiment.provenance import command_line
+from harness.experiment.study import read_study
 
 app = typer.Typer()
 
@@ -31,10 +34,10 @@ def sweep_command(
     """Run methods x environments x seeds, and report on them; exit 1 if a cell failed."""
     settings = parse_assignments(assignments)
     if dry_run:
-        from harness.experiment.provenance import command_line
-        from harness.experiment.study import read_study
-
-        for cell in read_study(study, methods or (), settings).cells:
+        planned = read_study(study, methods or (), settings)
+        card = None if planned.settings.slurm else gpu_memory()
+        for cell in planned.cells:
+            require_fit(cell.config, estimate_memory(cell.config, cell.config.ranks, card))
             print(command_line(cell.config.chosen))
         return
     result = api.sweep(study, out=out, methods=methods or (), settings=settings)

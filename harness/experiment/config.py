@@ -44,6 +44,7 @@ class Config(Settings):
     budget: BudgetSettings = BudgetSettings()
     stage_shares: list[PositiveFloat] | None = None
     device: str = Field("cpu", pattern=r"^(cpu|cuda(:\d+)?)$")
+    ranks: int = Field(1, ge=1, le=16, description="Learners to start, unless under torchrun.")
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     agent: AgentSettings = AgentSettings()
     learner: LearnerSettings = LearnerSettings()
@@ -114,7 +115,9 @@ def resolve_trained(trained: RunFolder, flags: Layer) -> Config:
         if flags.get(key):
             raise HarnessError(f"A run is evaluated with its own {key}.")
     _require_consent(stored, flags)
-    kept = stored.model_dump(include={"env", "profile", "model", "seed", "device", "dtype"})
+    kept = stored.model_dump(
+        include={"env", "profile", "model", "seed", "device", "dtype", "ranks"}
+    )
     kept |= stored.model_dump(
         include={"agent", "learner", "eval"}, exclude={"eval": {"split", "tasks"}}
     )

@@ -10,7 +10,7 @@ import torch
 
 from harness.core.errors import HarnessError
 from harness.experiment.config import Config
-from harness.experiment.launch import lead
+from harness.experiment.launch import start_ranks
 from harness.models.adapters import Adapters
 from harness.models.backbone import Backbone
 from harness.models.loading import load_backbone, load_model
@@ -34,7 +34,7 @@ class _Plan(NamedTuple):
 
 
 def load_learner(config: Config, model: Path) -> Learner:
-    if ranks := lead():
+    if ranks := start_ranks(config.ranks):
         sharded = _is_sharded(config, model, ranks)
         plan = _Plan(model, config.device, config.dtype, config.learner, config.seed, sharded)
         ranks.announce(Call(_LOAD, (plan,), {}))
@@ -91,7 +91,7 @@ def _device(name: str, ranks: JoinedRanks) -> torch.device:
     if name == "cpu":
         return torch.device(name)
     if name != "cuda":
-        raise HarnessError("Under torchrun each rank takes its own GPU, so set device=cuda.")
+        raise HarnessError("Each of several ranks takes its own GPU, so set device=cuda.")
     if (found := torch.cuda.device_count()) <= ranks.local_rank:
         raise HarnessError(f"Each rank needs a CUDA GPU of its own, but torch finds {found}.")
     return torch.device(name, ranks.local_rank)

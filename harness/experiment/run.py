@@ -15,7 +15,9 @@ from harness.envs.base import Environment
 from harness.evaluation.protocol import grid, subset
 from harness.evaluation.score_file import write_scores
 from harness.experiment.config import Config
+from harness.experiment.launch import lead
 from harness.experiment.manifest import claim, describe
+from harness.experiment.memory import estimate_memory, require_fit
 from harness.experiment.method import SOLVER
 from harness.experiment.players import open_player
 from harness.experiment.progress import progress
@@ -32,9 +34,22 @@ async def run(
     if reuse and not reuse.is_dir():
         raise HarnessError(f"There is no folder {reuse} of runs to reuse.")
     if not config.endpoint.url:
-        require_vllm(config.sampler)  # before any download
+        _require_means(config)
     with config.environment() as env:
         return await _run(config, env, out, within, reuse)
+
+
+def _require_means(config: Config) -> None:
+    """Before any download."""
+    if config.device != "cpu":
+        import torch
+
+        ranks = lead()
+        if (found := torch.cuda.device_count()) < (wanted := 1 if ranks else config.ranks):
+            raise HarnessError(f"This run needs {wanted} CUDA GPU(s), but torch finds {found}.")
+        card = torch.cuda.get_device_properties(config.device).total_memory
+        require_fit(config, estimate_memory(config, ranks.size if ranks else config.ranks, card))
+    require_vllm(config.sampler)
 
 
 async def _run(

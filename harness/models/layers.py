@@ -12,17 +12,13 @@ from torch._functorch import config as autograd_config
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from harness.models.shape import GUESSED_GROWTH, SPARE_BYTES, SPARE_LAYERS
+
 DEVICES = ("cuda",)
 MIN_COMPILED_WIDTH = 1024
 """A narrower model would not repay the compilation."""
 MIN_COMPILED_TOKENS = 256
 """Kernels are tuned for the first row they see, so that must not be a tiny one."""
-SPARE_BYTES = 4 * 2**30
-"""Left free for the head's logits and the optimizer."""
-SPARE_LAYERS = 5
-"""The backward pass needs room for one layer's activations, its gradients and its temporaries."""
-GUESSED_GROWTH = 20
-"""A layer's activations over its input, until one has been measured."""
 
 Result = TypeVar("Result")
 

@@ -6,9 +6,16 @@ from typing import Any, NamedTuple
 
 from harness.core.errors import HarnessError
 
+SPARE_BYTES = 4 * 2**30
+"""Left free for the head's logits and the optimizer."""
+SPARE_LAYERS = 5
+"""The backward pass needs room for one layer's activations, its gradients and its temporaries."""
+GUESSED_GROWTH = 20
+"""A layer's activations over its input, until one has been measured."""
+
 
 class Shape(NamedTuple):
-    """Of a decoder with grouped attention and gated feed-forward layers, as Qwen3 and Llama have."""
+    """Of a decoder with grouped attention and gated feed-forward layers, like Qwen3."""
 
     layers: int
     width: int
@@ -42,8 +49,11 @@ class Shape(NamedTuple):
         """But for norms and biases."""
         attention = 2 * self.head_size * (self.heads + self.kv_heads)
         feed_forward = 3 * self.inner * (self.experts or 1) + self.experts
-        embeddings = self.vocabulary * (1 if self.tied else 2)
-        return self.width * (self.layers * (attention + feed_forward) + embeddings)
+        return self.width * self.layers * (attention + feed_forward) + self.embedding_parameters
+
+    @property
+    def embedding_parameters(self) -> int:
+        return self.width * self.vocabulary * (1 if self.tied else 2)
 
     def adapter_parameters(self, rank: int) -> int:
         """Experts are not adapted."""

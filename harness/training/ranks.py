@@ -50,13 +50,13 @@ class Ranks:
 
 
 class JoinedRanks(Ranks):
-    """The processes of one `torchrun`."""
+    """The processes of one `torchrun`, or those that meet at a store."""
 
-    def __init__(self, local_rank: int) -> None:
+    def __init__(self, local_rank: int, **meeting: Any) -> None:
         self.local_rank = local_rank
         # Waiting on gloo takes neither a core nor a GPU. Calls have the default group to
         # themselves, since a thread of their own receives them.
-        dist.init_process_group("gloo", timeout=IDLE_TIMEOUT)
+        dist.init_process_group("gloo", timeout=IDLE_TIMEOUT, **meeting)
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
         self._outcomes = dist.new_group(timeout=IDLE_TIMEOUT)
         self._listener = Thread(target=self._listen, daemon=True)
