@@ -39,8 +39,8 @@ class Difference(NamedTuple):
 
 
 def rate(scores: Scores) -> Rate:
-    """A pass is one sample of every task, for every seed."""
-    passes = scores.success.mean(axis=(0, 1))
+    """A pass is one sample of every task, by one seed."""
+    passes = scores.success.mean(axis=1).ravel()
     mean, deviation = float(passes.mean()), passes.std(ddof=1) if len(passes) > 1 else None
     table = by_unit(scores.success, _units(scores))
     error = uncertainty(table.mean(axis=0), [] if scores.method == BASE else [table])

@@ -9,7 +9,7 @@ from harness.reporting.report.labels import even_parts, numbered
 from harness.reporting.report.study import Study
 from harness.reporting.table import Column, Record, Table, interval
 
-PASSES = "mean ± standard deviation over passes (a pass is one sample of every task and seed)"
+PASSES = "mean ± standard deviation over passes (a pass is one seed's sample of every task)"
 MOST_COLUMNS = 6
 _MOST_ROWS_IN_A_CHART = 45
 
