@@ -125,15 +125,10 @@ def _pairs(baselines: Sequence[Entry], candidates: Sequence[Entry]) -> list[tupl
 
 def _counterpart(scores: Scores, others: Sequence[Entry], side: str) -> Entry:
     """Of the same method and split; of the same model and protocol too, if that leaves a choice."""
-    name = f"{scores.method} on {scores.env} {scores.split}"
-    found = [
-        other
-        for other in others
-        if (other.scores.method, other.scores.env, other.scores.split)
-        == (scores.method, scores.env, scores.split)
-    ]
+    name = _name(scores)
+    found = [other for other in others if _name(other.scores) == name]
     if not found:
-        held = ", ".join(sorted({other.scores.method for other in others}))
+        held = ", ".join(sorted({_name(other.scores) for other in others})[:8])
         raise HarnessError(
             f"The {side} lacks {name}. It has {held}; --method compares only some methods."
         )
@@ -143,3 +138,7 @@ def _counterpart(scores: Scores, others: Sequence[Entry], side: str) -> Entry:
     if len(found) != 1:
         raise HarnessError(f"The {side} has {name} under several models or protocols. Give one.")
     return found[0]
+
+
+def _name(scores: Scores) -> str:
+    return f"{scores.method} on {scores.env} {scores.split}"

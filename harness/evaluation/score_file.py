@@ -108,7 +108,8 @@ class _Rows:
         try:
             cells = [self._cells[cell] for cell in product(seeds, ids, samples)]
         except KeyError as error:
-            raise HarnessError(f"{incomplete} lacks {_name(error.args[0])}.") from None
+            found = f"Its seeds are {seeds[-8:]}, and its samples {samples[-8:]}."
+            raise HarnessError(f"{incomplete} lacks {_name(error.args[0])}. {found}") from None
         if (stated := re.match(r"tasks=(\d{1,9})/", protocol)) and int(stated[1]) != len(ids):
             raise HarnessError(f"{incomplete} has {len(ids)} of its protocol's {stated[1]} tasks.")
         success, score, turns = np.array(cells).T.reshape(3, len(seeds), len(ids), len(samples))

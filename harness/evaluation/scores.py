@@ -75,7 +75,8 @@ class Scores:
 
 
 def require_comparable(first: Scores, second: Scores) -> None:
-    sides = f"{first.method} and {second.method} are not comparable"
+    names = " and ".join(dict.fromkeys([first.method, second.method]))
+    sides = f"The scores of {names} are not comparable"
     for field in ("env", "split"):
         if (ours := getattr(first, field)) != (theirs := getattr(second, field)):
             raise HarnessError(f"{sides}: the {field} is {ours!r} against {theirs!r}.")
