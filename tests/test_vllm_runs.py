@@ -1,13 +1,20 @@
 """Whole runs on real vLLM."""
 
+import asyncio
+import os
 import subprocess
 import sys
+from contextlib import closing
 
+import aiohttp
 import psutil
 import pytest
 
 from harness.core.run_folder import RunFolder
+from harness.models.locate import model_folder
+from harness.sampling.vllm.process import ServerProcess, free_ports
 from tests.helpers import harness, rows, succeeded
+from tests.test_ranks import finish
 from tests.test_vllm import eventually, have_ended
 
 pytestmark = pytest.mark.vllm
@@ -56,3 +63,28 @@ def test_an_engine_in_process_scores_a_bare_model_and_does_not_outlive_a_killed_
             run.kill()
     assert pids
     eventually(lambda: have_ended(pids))
+
+
+def test_sharded_ranks_train_in_bfloat16_and_a_named_server_scores_the_result(tmp_path):
+    settings = assignments(*SHORT[:4], "sampler.engine=vllm_servers", "dtype=bfloat16")
+    settings += assignments("learner.shard=true", "zero_rl={tasks_per_step=2, group_size=2}")
+    arguments = ("--method", "zero_rl", "--steps", 2, "--eval-tasks", 2, "--out", tmp_path)
+    succeeded(finish("-m", "harness", "run", *arguments, *settings))
+    _, first, second = RunFolder(tmp_path).read_metrics()
+    assert max(first["logprob_gap/solver"], second["logprob_gap/solver"]) < 0.05
+
+    # With vLLM's own defaults, but for what adapters and this build need.
+    options = {"model": str(model_folder("nano")), "enable_lora": True, "max_lora_rank": 32}
+    (port,), local = free_ports(1), {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
+    variables = os.environ | local | {"GLOO_SOCKET_IFNAME": "lo"}
+
+    async def ready(server):
+        async with aiohttp.ClientSession() as http:
+            await server.ready(http)
+
+    with closing(ServerProcess(options | {"enforce_eager": True}, variables, port, "")) as server:
+        asyncio.run(ready(server))
+        urls = assignments(f'sampler.urls=["{server.url}"]')
+        succeeded(harness("eval", tmp_path, "--eval-tasks", 2, *urls))
+    (scores,) = tmp_path.glob("evaluations/*/scores.csv")
+    assert len(rows(scores)) == 2

@@ -60,6 +60,7 @@ class Runtime:
     async def sampling(self, folder: RunFolder) -> AsyncIterator[None]:
         config = self.config
         if config.sampler.engine == "embedded":
+            self.sampler = EmbeddedSampler(self.adapters)  # or a step would be charged for loading
             yield
             return
         learner = self.learner if config.stages or config.start_from else None

@@ -54,7 +54,7 @@ class Launch(NamedTuple):
             "enable_lora": True,
             "max_loras": 2,
             "max_lora_rank": min(rank for rank in _RANKS if rank >= self.lora.rank),
-            "lora_target_modules": self.lora.layers,  # so that experts keep their plain kernels
+            "lora_target_modules": self.lora.layers,  # or it keeps room for adapters on experts
             "enable_sleep_mode": on_gpu,
         }
 
