@@ -1,4 +1,4 @@
-"""Our side of `versus_trl.py`: a run's own agent, sampler and learner, at the profile's settings."""
+"""Our side of `versus_trl.py`: a run's own agent, sampler and learner."""
 
 import asyncio
 

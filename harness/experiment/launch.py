@@ -84,7 +84,7 @@ def _follow(join: Callable[[], "JoinedRanks"]) -> None:
 
 def _meet(rank: int, count: int, meeting: str) -> "JoinedRanks":
     """Through a file, as torch's own rendezvous would listen on every interface."""
-    from torch.distributed import FileStore
+    from torch.distributed import FileStore  # type: ignore[attr-defined]
 
     store = FileStore(meeting, count)
     store.set(f"started{rank}", "")

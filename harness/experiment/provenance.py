@@ -6,7 +6,7 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
-from importlib.metadata import version
+from importlib.metadata import distributions, version
 from pathlib import Path
 
 from harness.core.plugins import OWN_PACKAGES
@@ -23,6 +23,7 @@ def versions() -> dict[str, str | None]:
     return {
         "python": platform.python_version(),
         **{package: version(package) for package in _PACKAGES},
+        **({"vllm": found.version for found in distributions(name="vllm")}),
         "source": digest([file_hash(path) for path in sources])[:12],
         "commit": _commit(),
     }

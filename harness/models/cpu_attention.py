@@ -29,7 +29,7 @@ def attend_in_chunks(
         parts.append(attend_masked(chunk, k[:, :end], v[:, :end], seen, scale))
         start = end
     attended = parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
-    return attended.unflatten(1, (queries, group)).transpose(0, 1).flatten(1, 2)
+    return attended.view(kv_heads, queries, group, -1).transpose(0, 1).flatten(1, 2)
 
 
 def attend_masked(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, scale: float | None) -> Tensor:

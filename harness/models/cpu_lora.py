@@ -18,7 +18,7 @@ def switch(model: Any, adapter: str | None) -> None:
         if isinstance(layer, Linear) and isinstance(base := layer.base_layer, torch.nn.Linear):
             forward: Any = base.forward
             if adapter:
-                down, up = layer.lora_A[adapter].weight, layer.lora_B[adapter].weight
+                down, up = (layer.get_parameter(f"lora_{m}.{adapter}.weight") for m in "AB")
                 forward = partial(_adapted, base, down, up, layer.scaling[adapter])
             layer.forward = forward  # type: ignore[method-assign]
 

@@ -22,14 +22,15 @@ def load_backbone(folder: Path, device: str = "cpu", dtype: str = "auto") -> Bac
 
 def load_model(folder: Path, device: str, dtype: str, *, values: bool = True) -> Any:
     """Frozen, in the device's precision, and not yet on it. Without values it takes no memory."""
-    if dtype == "auto":
-        dtype = "float32" if device == "cpu" else "bfloat16"
     logging.disable_progress_bar()
-    options = {"dtype": getattr(torch, dtype), "trust_remote_code": False}
     with _reading(folder):
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        if dtype == "auto":
+            half = device != "cpu" or (config.dtype == torch.bfloat16 and _cpu_has_bfloat16())
+            dtype = "bfloat16" if half else "float32"
+        options = {"dtype": getattr(torch, dtype), "trust_remote_code": False}
         if values:
             return AutoModelForCausalLM.from_pretrained(folder, **options).requires_grad_(False)
-        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
         with torch.device("meta"):
             return AutoModelForCausalLM.from_config(config, **options).requires_grad_(False)
 
@@ -37,6 +38,10 @@ def load_model(folder: Path, device: str, dtype: str, *, values: bool = True) ->
 def load_tokenizer(folder: Path) -> Any:
     with _reading(folder):
         return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+
+
+def _cpu_has_bfloat16() -> bool:
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 @contextmanager
