@@ -70,8 +70,8 @@ def test_layers_are_recomputed_only_without_room_and_to_the_same_gradients(
 ):
     def gradient_and_runs():
         adapters, runs = helpers.tiny_adapters(architecture), []
-        for name, module in adapters.backbone.model.named_modules():
-            if name.endswith(".base_layer"):
+        for module in adapters.backbone.model.modules():
+            if hasattr(module, "base_layer"):
                 module.register_forward_pre_hook(lambda *_: runs.append(1))
         Learner(adapters, LearnerSettings()).accumulate_gradients("solver", make_groups())
         return gradients(adapters.parameters("solver").items()), len(runs)

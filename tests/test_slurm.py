@@ -113,15 +113,14 @@ def test_a_preempted_job_is_requeued_and_resumes(slurm, tmp_path):
             for signal in ("TERM", "USR2"):  # what a pre-emption sends
                 subprocess.run(["scancel", f"--signal={signal}", jobs[0]], check=True)
             wait_until(lambda: "Restarts=1" in output("scontrol", "show", "job", jobs[0]))
-            steps_before = len(first.read_metrics())
+            before = first.read_metrics()
             assert sweep.wait(timeout=400) == 0, sweep.stderr.read()
         finally:
             sweep.kill()
 
-    assert 1 < steps_before < 13
+    assert 1 < len(before) < 13
     assert [row["step"] for row in first.read_metrics()] == list(range(13))
-    log = (tmp_path / "out/logs/sft-alfworld_lite-seed0.log").read_text()
-    assert log.count("Training: 1/12") == 1
+    assert first.read_metrics()[1] == before[1], "a step taken again would have another time"
     assert second.read_metrics()[:13] == first.read_metrics(), "the second job shared the stage"
     assert (tmp_path / "out/report/index.html").exists()
 
