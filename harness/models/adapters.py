@@ -1,4 +1,4 @@
-"""Named LoRA adapters on one base. They are never merged into it."""
+"""Named LoRA adapters on one base. Its own weights never change."""
 
 import warnings
 from itertools import count
@@ -75,6 +75,8 @@ class Adapters:
     def changed(self, name: str) -> None:
         """Give the adapter a new version, so that no cache from the old one is used."""
         self._versions[name] = next(self._changes)
+        if name == self._active:
+            self._switch(name)
 
     def parameters(self, name: str) -> dict[str, torch.nn.Parameter]:
         named = self._peft.named_parameters()
