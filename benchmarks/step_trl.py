@@ -55,7 +55,7 @@ def serve(workload, clock, options):
             use_cpu=True,
             bf16=options["bf16"],
             model_init_kwargs={"dtype": "bfloat16" if options["bf16"] else "float32"},
-            gradient_checkpointing=False,
+            activation_checkpointing=False,
             per_device_train_batch_size=options["micro_batch"],
             gradient_accumulation_steps=episodes // options["micro_batch"],
             num_generations=case.group_size,

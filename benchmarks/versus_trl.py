@@ -10,6 +10,7 @@ import asyncio
 import importlib
 import json
 import multiprocessing
+import os
 import resource
 import sys
 import time
@@ -19,6 +20,7 @@ from step_workload import Case, Workload
 
 from harness.core.seeds import digest
 
+OUR_SPINNING = os.environ["GOMP_SPINCOUNT"]
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CASES = {
     "nano-group8-turns8": Case("nano", 4, 8, 8),
@@ -27,8 +29,8 @@ CASES = {
     "smollm2-group16-turns8": Case(SMOL, 1, 16, 8),
 }
 TRL_BEST = {
-    "nano": {"bf16": False, "micro_batch": 2, "blocks": 0, "pad": 0},
-    SMOL: {"bf16": True, "micro_batch": 1, "blocks": 384, "pad": 0},
+    "nano": {"bf16": True, "micro_batch": 8, "blocks": 0, "pad": 0},
+    SMOL: {"bf16": True, "micro_batch": 1, "blocks": 0, "pad": 0},
 }
 """`blocks` is the size of continuous batching's cache; 0 is plain `generate`."""
 
@@ -65,6 +67,8 @@ def serve(side, case, options, pipe):
 def measure(case, steps, sides):
     spawn, pipes, processes = multiprocessing.get_context("spawn"), {}, []
     for side, options in sides.items():
+        # Importing the harness shortens OpenMP's spinning. TRL keeps its default, which is faster.
+        os.environ["GOMP_SPINCOUNT"] = "300000" if side == "trl" else OUR_SPINNING
         pipes[side], theirs = spawn.Pipe()
         processes.append(
             spawn.Process(target=serve, args=(side, case, options, theirs), daemon=True)

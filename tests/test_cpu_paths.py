@@ -4,7 +4,7 @@ import pytest
 import torch
 from peft import PeftModel
 
-from harness.models import cpu_lora
+from harness.models import cpu_linear, cpu_lora
 from harness.models.adapters import Adapters
 from harness.models.backbone import Backbone
 from harness.models.loading import load_model
@@ -13,7 +13,7 @@ from harness.training.learner import Learner
 from harness.training.settings import LearnerSettings
 from tests.helpers import plain_logprobs, tiny_adapters, tiny_model
 from tests.test_gpu_paths import attention_error, error
-from tests.test_learner import as_peft, gradients, make_groups, plain_loss
+from tests.test_learner import as_peft, assert_same_gradients, gradients, make_groups, plain_loss
 from tests.test_sampler import episode, gather
 
 
@@ -22,6 +22,27 @@ from tests.test_sampler import episode, gather
 def test_chunked_attention_equals_a_masked_softmax(window, dtype, tolerance):
     row = [(0, 300), (40, 128), (168, 1), (100, 1000)]  # the last needs a wider mask
     assert attention_error(row, window, "cpu", dtype) < tolerance
+
+
+@pytest.mark.skipif(not cpu_linear._onednn_is_faster(), reason="needs an AMD CPU with AVX-512")
+@pytest.mark.parametrize("rows", [48, 131, 1000])
+def test_onednns_product_and_gradients_equal_torchs(rows):
+    inputs = [torch.randn(shape, requires_grad=True) for shape in ((rows, 40), (24, 40), (24,))]
+    upstream, results = torch.randn(rows, 24), []
+    for compute in (cpu_linear.product, torch.nn.functional.linear):
+        out = compute(*inputs)
+        results.append([out.detach(), *torch.autograd.grad(out, inputs, upstream)])
+    assert max(map(error, *results)) < 1e-6
+
+
+@pytest.mark.parametrize("small_layer", [0, 1000], ids=["apart", "added up"])
+def test_float32_gradients_equal_plain_pefts_either_way(small_layer, tmp_path, monkeypatch):
+    monkeypatch.setattr(cpu_lora, "SMALL_LAYER", small_layer)
+    adapters, groups = tiny_adapters(), make_groups()
+    model = as_peft(adapters, "solver", tmp_path)
+    plain_loss(model, tiny_model(), groups, kl=0.1).backward()
+    Learner(adapters, LearnerSettings(kl=0.1)).accumulate_gradients("solver", groups)
+    assert_same_gradients(adapters, model)
 
 
 def in_bfloat16(folder):

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from harness.experiment.sweep import Sweep
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+# At its default of 300,000, a thread that waits for a busy core makes a run many times slower.
+os.environ.setdefault("GOMP_SPINCOUNT", "2000")
 
 FALSE_ALARMS = 0.05
 T = TypeVar("T")

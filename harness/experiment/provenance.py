@@ -6,14 +6,14 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
-from importlib.metadata import distributions, version
+from importlib.metadata import distributions
 from pathlib import Path
 
 from harness.core.plugins import OWN_PACKAGES
 from harness.core.seeds import digest, file_hash
 from harness.experiment.layers import Layer
 
-_PACKAGES = ("agent-rl-harness", "torch", "transformers", "peft")
+_PACKAGES = ("agent-rl-harness", "torch", "transformers", "peft", "vllm")
 _ROOT = Path(__file__).parents[2]
 _FLAGS = ("method", "env", "profile", "model", "start_from", "seed", "steps")
 
@@ -22,8 +22,7 @@ def versions() -> dict[str, str | None]:
     sources = sorted(path for name in OWN_PACKAGES for path in (_ROOT / name).rglob("*.py"))
     return {
         "python": platform.python_version(),
-        **{package: version(package) for package in _PACKAGES},
-        **({"vllm": found.version for found in distributions(name="vllm")}),
+        **{name: found.version for name in _PACKAGES for found in distributions(name=name)},
         "source": digest([file_hash(path) for path in sources])[:12],
         "commit": _commit(),
     }

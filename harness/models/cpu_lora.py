@@ -21,7 +21,7 @@ def switch(model: Any, adapter: str | None) -> None:
     for layer in model.modules():
         if isinstance(layer, Linear) and isinstance(layer.base_layer, torch.nn.Linear):
             compute = _Adapted(layer, adapter) if adapter else _Plain(layer)
-            layer.forward = compute  # type: ignore[method-assign, assignment]
+            layer.forward = compute  # type: ignore[method-assign]
 
 
 class _Plain:
