@@ -25,6 +25,7 @@ class RunFolder:
         self.stages = path / "stages"
         self.checkpoints = path / "checkpoints"
         self.episodes = path / "episodes"
+        self.faults = path / "faults.jsonl"
         self.replies = path / "replies.sqlite"
         self.tensorboard = path / "tensorboard"
         self.report = path / "report" / "index.html"
