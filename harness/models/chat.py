@@ -31,7 +31,7 @@ class Chat:
         self.tokenizer = tokenizer
         self._thinking = thinking
         markup = [text for text in tokenizer.get_added_vocab() if len(text.strip()) > 1]
-        self._markup = re.compile("|".join(map(re.escape, sorted(markup, key=len)[::-1])) or "$^")
+        self._markup = re.compile("|".join(map(re.escape, markup)) or "(?!)")
         self._frame = lru_cache(maxsize=None)(self._render_frame)
         self._bridge = lru_cache(maxsize=None)(self._render_bridge)
         self.encode = lru_cache(maxsize=16_384)(self._encode)
@@ -44,7 +44,9 @@ class Chat:
         """Whether replies begin with reasoning between `<think>` tags."""
         self._think = "" if opened else "<think>\n"
         self.end_of_turn = self.encode(self._bridge("user"))[0]
-        self.stop_tokens = frozenset({self.end_of_turn, tokenizer.eos_token_id} - {None})
+        ends = {self.end_of_turn, tokenizer.eos_token_id} - {None}
+        self.stop_tokens = frozenset(ends | self._turn_openers())
+        """A reply also ends where it would open a turn, so it cannot put words in another's."""
 
     def opening(self, system: str, text: str, tools: tuple[Tool, ...] = ()) -> list[int]:
         """The prompt for the first reply."""
@@ -62,8 +64,12 @@ class Chat:
         return f"{self._think}{self.defuse(reasoning)}\n</think>\n\n"
 
     def defuse(self, text: str) -> str:
-        """Break up control tokens, so that text from a model or a world cannot forge a turn."""
-        return self._markup.sub(lambda found: f"{found[0][0]}\u200b{found[0][1:]}", text)
+        return defuse(text, self._markup)
+
+    def _turn_openers(self) -> set[int]:
+        template = self.encode(self._frame(()) + self._bridge("user"))
+        added = self.tokenizer.added_tokens_decoder
+        return {token for token in template if token in added and added[token].special}
 
     def _encode(self, text: str) -> tuple[int, ...]:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False))
@@ -98,6 +104,16 @@ class Chat:
                 tokenize=False,
             )
         )
+
+
+def defuse(text: str, markup: re.Pattern[str]) -> str:
+    """Break up control tokens, so that text from a model or a world cannot forge a turn."""
+    text = text.encode(errors="replace").decode()  # no tokenizer takes a lone surrogate
+    # Each search goes on from inside the last token, as another may overlap it.
+    pieces, done = [], 0
+    while found := markup.search(text, done):
+        pieces.append(text[done : (done := found.start() + 1)])
+    return "\u200b".join([*pieces, text[done:]])
 
 
 def tool_schema(tool: Tool) -> dict[str, Any]:

@@ -3,13 +3,14 @@
 import json
 import re
 from textwrap import dedent
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from harness.core.types import Call, Tool
 
 Tools = tuple[Tool, ...]
 
-FENCED = re.compile(r"^[^\S\n]*```\w*[^\S\n]*\n(.*?)\s*```[^\S\n]*$", re.DOTALL | re.MULTILINE)
+_OPENING_FENCE = re.compile(r"^[^\S\n]*```\w*[^\S\n]*\n", re.MULTILINE)
+_CLOSING_FENCE = re.compile(r"```[^\S\n]*$", re.MULTILINE)
 
 
 class ActionFormat(Protocol):
@@ -37,11 +38,11 @@ class PlainText:
     def parse(self, reply: str, tools: Tools) -> Call | None:
         """Code is the first fenced block, unless that only holds a call of another tool."""
         action, text = tools[0], split_thinking(reply)[1]
-        block = FENCED.search(text) if action.language else None
-        call = self._parse_line(block[1] if block else text, tools)
+        block = first_block(text) if action.language else None
+        call = self._parse_line(block.code if block else text, tools)
         if not action.language or (call and call.tool != action.name):
             return call
-        code = dedent(block[1]).strip() if block else ""
+        code = dedent(block.code).strip() if block else ""
         return Call(action.name, code) if code else None
 
     def _parse_line(self, text: str, tools: Tools) -> Call | None:
@@ -93,6 +94,19 @@ class ToolCalls:
         (parameter,) = (tool.parameter for tool in tools if tool.name == call.tool)
         body = json.dumps({"name": call.tool, "arguments": {parameter: call.argument}})
         return f"{remark}\n<tool_call>\n{body}\n</tool_call>".lstrip()
+
+
+class Block(NamedTuple):
+    before: str
+    code: str
+
+
+def first_block(text: str) -> Block | None:
+    """By two searches, since one pattern would scan the rest again from every unclosed fence."""
+    opening = _OPENING_FENCE.search(text)
+    if opening and (closing := _CLOSING_FENCE.search(text, opening.end())):
+        return Block(text[: opening.start()], text[opening.end() : closing.start()].rstrip())
+    return None
 
 
 def split_thinking(reply: str) -> tuple[str, str]:

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from harness.core.types import Call
-from harness.rollout.formats import FENCED, PlainText, ToolCalls, Tools, split_thinking
+from harness.rollout.formats import PlainText, ToolCalls, Tools, first_block, split_thinking
 
 
 class Move(NamedTuple):
@@ -84,6 +84,6 @@ class Message(Lenient):
             call = PlainText().parse(reply, tools)
             remark, marked = re.subn(r"(?im)^[^\S\n]*action:.*$", "", reply)
             remark = remark if marked else ""
-            if tools[0].language and (block := FENCED.search(reply)):
-                remark = reply[: block.start()]
+            if tools[0].language and (block := first_block(reply)):
+                remark = block.before
         return Move(call, remark.strip(), reasoning) if call else None

@@ -1,5 +1,6 @@
 """The policy of a model behind a chat endpoint. It cannot be trained."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,11 +9,18 @@ from pydantic import ValidationError
 from harness.core.errors import HarnessError
 from harness.core.seeds import derive_seed
 from harness.core.types import Episode, StopReason
-from harness.models.chat import tool_schema
+from harness.models.chat import defuse, tool_schema
 from harness.rollout.formats import Tools, split_thinking
 from harness.rollout.loop import AgentLoop, Replies, Reply
 from harness.rollout.messages import Message
 from harness.sampling.endpoint import Endpoint
+
+# The server's tokenizer is not known, so these are the shapes that chat templates use.
+_CONTROL = re.compile(
+    r"<[|\uff5c][^\s<>]{1,64}>|<[^\s<>|]{1,64}\|>|</?(s|[be]os|tool_response)>"
+    r"|<(start|end)_of_turn>|\[/?(INST|SYSTEM_PROMPT|TOOL_RESULTS)\]"
+)
+_ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})")
 
 
 @dataclass(frozen=True)
@@ -24,8 +32,8 @@ class RemotePolicy:
 
     async def __call__(self, episode: Episode, tools: Tools, seed: int) -> Replies:
         messages: list[dict[str, Any]] = [
-            {"role": "system", "content": episode.system},
-            {"role": "user", "content": episode.opening},
+            _message("system", episode.system),
+            _message("user", episode.opening),
         ]
         request = self.request | {"messages": messages}
         if self.loop.format.uses_template_tools:
@@ -46,14 +54,25 @@ class RemotePolicy:
             limit = StopReason.TOKEN_LIMIT if choice.get("finish_reason") == "length" else None
             if (usage.get("total_tokens") or 0) > self.loop.settings.max_context:
                 limit = StopReason.CONTEXT_LIMIT
-            yield Reply(message.text(), limit)
+            yield Reply(message.text().encode(errors="replace").decode(), limit)
 
             turn = episode.turns[-1]
-            if turn.call and len(message.tool_calls) == 1:
-                answer = {"role": "tool", "tool_call_id": message.tool_calls[0].id}
-                messages += [received, answer | {"content": turn.observation}]
+            if turn.call and len(message.tool_calls) == 1 and _is_inert(message.text()):
+                answer = {"tool_call_id": message.tool_calls[0].id}
+                messages += [received, _message("tool", turn.observation) | answer]
             else:  # servers refuse a history with a malformed call, so that goes back as text
                 messages += [
-                    {"role": "assistant", "content": split_thinking(turn.reply)[1].strip() or "."},
-                    {"role": "user", "content": turn.observation},
+                    _message("assistant", split_thinking(turn.reply)[1].strip() or "."),
+                    _message("user", turn.observation),
                 ]
+
+
+def _message(role: str, content: str) -> dict[str, Any]:
+    """The server encodes the history from text, in which a spelt-out control token is one."""
+    return {"role": role, "content": defuse(content, _CONTROL)}
+
+
+def _is_inert(reply: str) -> bool:
+    """Also once the server has decoded the JSON of its call."""
+    decoded = _ESCAPE.sub(lambda found: chr(int(found[1], 16)), reply).replace("\\/", "/")
+    return not _CONTROL.search(decoded)

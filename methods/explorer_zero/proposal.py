@@ -130,7 +130,9 @@ def _rejection(
 
 
 def _says(text: str, words: str) -> bool:
-    return bool(re.search(rf"(?<!\w){re.escape(words)}(?!\w)", text, re.IGNORECASE))
+    """As whole words. They lead the pattern, which `re` then finds in linear time."""
+    words = words.lower()
+    return bool(re.search(rf"(?s){re.escape(words)}(?!\w)(?<!\w.{{{len(words)}}})", text.lower()))
 
 
 def _jaccard(first: str, second: str) -> float:

@@ -19,7 +19,8 @@ class Action:
         parameters = tuple(schema.parameters)
         slots = tuple(f"?{listed or plain}" for listed, plain in _SLOT.findall(template))
         self._format = _SLOT.sub("{}", template)
-        self._pattern = re.compile("(.+)".join(map(re.escape, self._format.split("{}"))))
+        # Without DOTALL, a line break would make every way to split a long command be tried.
+        self._pattern = re.compile("(.+)".join(map(re.escape, self._format.split("{}"))), re.DOTALL)
         self._slots = picker([parameters.index(slot) for slot in slots])
         self.verb = template.split()[0]
         self.usage = self._format.format(*(f"({schema.parameters[slot]})" for slot in slots))

@@ -48,11 +48,11 @@ class Game:
             self.names = _display_names(
                 {entity for rows in problem.facts.values() for row in rows for entity in row}
             )
-        except (KeyError, IndexError, TypeError, ValueError, RecursionError) as error:
+            self.start = Facts(problem.facts | problem.types)
+            intro = self.rules.intro(self.start, self.names, ())
+        except (LookupError, AttributeError, TypeError, ValueError, RecursionError) as error:
             raise GameError(f"The game is malformed ({error!r}).") from error
         self.ids = {name: entity for entity, name in self.names.items()}
-        self.start = Facts(problem.facts | problem.types)
-        intro = self.rules.intro(self.start, self.names, ())
         self.opening = intro.replace(_TASK_MARK, sentence)
         self.scene = intro.replace(_TASK_MARK, "").rstrip()
         """The opening without the task."""

@@ -9,6 +9,9 @@ from harness.core.errors import HarnessError
 Row: TypeAlias = tuple[str, ...]
 Positions: TypeAlias = tuple[int, ...]
 
+MAX_LITERALS = 64
+"""Planning a conjunction takes time in the cube of its length."""
+
 
 class GameError(HarnessError):
     """A game file that is malformed, or that uses something the engine does not implement."""
@@ -60,6 +63,8 @@ class Query:
     """A conjunction, planned once as a sequence of indexed joins and filters."""
 
     def __init__(self, literals: Sequence[Literal], given: Row, wanted: Row = ()) -> None:
+        if len(literals) > MAX_LITERALS:
+            raise GameError(f"The engine takes no conjunction of over {MAX_LITERALS} facts.")
         terms = dict.fromkeys(term for literal in literals for term in literal.terms)
         self._constants = tuple(term for term in terms if not term.startswith("?"))
         columns = [*given, *self._constants]

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import count, product
-from math import prod
+from itertools import accumulate, chain, count, product
+from operator import add, mul
 from typing import Any, NamedTuple, TypeAlias
 
 from harness.envs.alfworld.facts import Facts, GameError, Literal, Relation, Row
@@ -165,11 +165,12 @@ def _condition(
     if head not in ("and", "or"):
         return ((_literal(formula, scope, arities),),)
     parts = [_condition(part, scope, arities, ids) for part in body]
-    if head == "or":
-        return sum(parts, ())
-    if prod(map(len, parts)) > MAX_ALTERNATIVES:
+    sizes = map(len, parts)
+    if any(n > MAX_ALTERNATIVES for n in accumulate(sizes, add if head == "or" else mul)):
         raise _unsupported(f"a condition with over {MAX_ALTERNATIVES} alternatives")
-    return tuple(sum(choice, ()) for choice in product(*parts))
+    if head == "or":
+        return tuple(chain(*parts))
+    return tuple(tuple(chain(*choice)) for choice in product(*parts))
 
 
 def _effects(

@@ -140,16 +140,16 @@ def _spell(name: str, written: list[str]) -> Effect | None:
 def _mentions(text: str) -> frozenset[str]:
     """Reads "Soap bars" as `soapbar`, and "desk lamp" as `desklamp` rather than `desk`."""
     words = re.findall(r"[a-z]+", text.lower())
-    found = set()
-    while words:
+    found, at = set(), 0
+    while at < len(words):
         for width in (3, 2, 1):
-            joined = "".join(words[:width])
+            joined = "".join(words[at : at + width])
             singulars = [joined, *(re.sub(f"{end}$", stem, joined) for end, stem in _PLURALS)]
             kinds = [_SYNONYMS.get(word, word) for word in singulars]
             if known := next((kind for kind in kinds if kind in KINDS), None):
                 found.add(known)
                 break
-        del words[:width]
+        at += width
     return frozenset(found)
 
 

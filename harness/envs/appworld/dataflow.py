@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 from harness.core.types import Turn
 from harness.envs.appworld.prompts import EXECUTE
@@ -35,7 +36,7 @@ def backward_slice(turns: Sequence[Turn], is_end: Callable[[int, ApiCall], bool]
 def _graph(turns: Sequence[Turn]) -> Iterator[Statement]:
     """A value flows through a variable, or is printed and later written out as a literal."""
     defined: dict[str, Statement] = {}
-    printed: list[tuple[str, list[Statement]]] = []
+    printed: list[tuple[str, Statement]] = []
     typed: set[str] = set()
     calls_before = 0
     for index, turn in enumerate(turns):
@@ -58,14 +59,20 @@ def _graph(turns: Sequence[Turn]) -> Iterator[Statement]:
             statement.needs = {defined[name] for name in reads if name in defined}
             values = {str(literal.value) for literal in literals(tree)}
             for value in filter(None, values - typed):
-                shown = re.compile(rf"(?<!\w){re.escape(value)}(?!\w)").search
-                statement.needs.update(next((by for text, by in printed[::-1] if shown(text)), ()))
+                sources = (by for text, by in reversed(printed) if _shows(text, value))
+                statement.needs.update(islice(sources, 1))
             typed |= {value for value in values if not any(value in text for text, _ in printed)}
             defined |= dict.fromkeys(writes, statement)
             printers += [statement] if "print" in reads else []
             yield statement
         if turn.acted and printers:
-            printed.append((turn.observation, printers))
+            # One node for the output, or each later literal would need an edge to every print.
+            printed.append((turn.observation, Statement(index, [], set(printers))))
+
+
+def _shows(output: str, value: str) -> bool:
+    """As whole words. Most values are absent, and compiling a pattern for each is slow."""
+    return value in output and bool(re.search(rf"(?<!\w){re.escape(value)}(?!\w)", output))
 
 
 def _variables(tree: ast.stmt) -> tuple[set[str], set[str]]:
