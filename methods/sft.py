@@ -6,7 +6,7 @@ from harness import SOLVER, Chain, Context, Method, Settings
 
 
 class SFTSettings(Settings):
-    demonstrations_per_step: int = Field(128, ge=1)
+    demonstrations_per_step: int = Field(128, ge=1, le=65_536)
 
 
 class SFT(Method):

@@ -7,6 +7,7 @@ from harness.core.run_folder import RunFolder
 from harness.experiment.api import flags
 from harness.experiment.config import resolve, resolve_trained
 from harness.experiment.layers import parse_assignments
+from harness.experiment.study import read_study
 from tests.helpers import EVERY_METHOD
 
 
@@ -63,6 +64,17 @@ def test_the_shipped_profile_resolves(method, env, split, model):
         ("eval.split=valid_seen", "Unknown split"),
         ("steps=0", "at least 1"),
         ("steps", "KEY=VALUE"),
+        ("method=ZERO_RL", "Did you mean 'zero_rl'"),
+        ("learning_rate=0.1", "Did you mean 'learner.learning_rate'"),
+        ("group_size=4", "Did you mean 'zero_rl.group_size'"),
+        ("zero_rl.group_size=1000000000", "group_size is 1000000000.*1024"),
+        ("zero_rl.tasks_per_step=1000000000", "tasks_per_step is 1000000000.*4096"),
+        ("eval.curve_points=1000000000", "curve_points is 1000000000.*1000"),
+        ("steps=1000000", "steps is 1000000.*999999"),
+        ("stage_shares=[1e308]", r"stage_shares.0 is 1e\+308"),
+        pytest.param("seed=" + "9" * 5000, r"seed is '9{119}\. ", id="digits"),
+        pytest.param("seed=" + "[" * 5000, "seed is", id="brackets"),
+        pytest.param("a." * 5000 + "a=1", "nested over 32 deep", id="tables"),
     ],
 )
 def test_a_bad_setting_is_named(assignment, message):
@@ -106,3 +118,42 @@ def test_a_run_folder_cannot_grant_itself_access(tmp_path, env, key, value):
     with pytest.raises(HarnessError, match=f"{env}.{key} = "):
         resolve_trained(folder, {})
     assert resolve_trained(folder, {env: {key: value}}).env_settings[key] == value
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('metod = "sft"', "Did you mean 'method' by 'metod'"),
+        ('method = "sft"\nmethod = "sft"', "as TOML.*line 2"),
+        ("seed = " + "[" * 100_000, "as TOML"),
+        ("#" * 2**21, "over the limit of 1 MiB"),
+    ],
+    ids=range(4),
+)
+def test_a_bad_file_is_named(tmp_path, text, message):
+    (tmp_path / "run.toml").write_text(text + "\n")
+    with pytest.raises(HarnessError, match=message):
+        resolve({}, tmp_path / "run.toml")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('titel = "Mine"', "Did you mean 'title'"),
+        ("job = 2", "Did you mean 'jobs'"),
+        ("seed = 1", "as in seeds = "),
+        ("Seeds = [1]", "Did you mean 'seeds'"),
+        ('enviroments = ["alfworld"]', "Did you mean 'envs'"),
+        ("step = 1", "Did you mean 'steps'"),
+        ("[slrum]\nminutes = 5", "Did you mean 'slurm'"),
+        ("[slurm]\nminuts = 5", "Did you mean 'slurm.minutes'"),
+        ("[[wen]]\nsteps = 1", "Did you mean 'when'"),
+        ("seeds = [1, 1]", "sft-alfworld_lite-seed1 twice"),
+        (f"steps = 0\nseeds = {list(range(5001))}", "over the limit of 10,000 cells"),
+    ],
+    ids=range(11),
+)
+def test_a_studys_own_keys_are_named(tmp_path, text, message):
+    (tmp_path / "study.toml").write_text(f'methods = ["sft", "zero_rl"]\n{text}')
+    with pytest.raises(HarnessError, match=message):
+        read_study(tmp_path / "study.toml", (), {})

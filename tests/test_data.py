@@ -86,6 +86,9 @@ def with_message(record, number, content):
         ("actions", lambda r: {"actions": r["actions"]}, "task_id: field required"),
         ("actions", lambda r: r | {"actions": "look"}, "actions: input should be a valid list"),
         ("actions", lambda r: r | {"actions": []}, "it needs a list"),
+        ("actions", lambda r: {"taskid": r["task_id"]}, "mean 'task_id' by 'taskid'"),
+        ("actions", lambda r: {"task_id": "t", "action": ["look"]}, "mean 'actions' by 'action'"),
+        ("actions", lambda r: r | {"actions": ["x" * 2**24]}, "limit of 16 MiB"),
         ("actions", lambda r: r | {"actions": ["\ud800"]}, "not JSON"),
         ("actions", lambda r: r | {"task_id": r["task_id"][1:]}, "not a training task"),
         ("actions", lambda r: r | {"actions": r["actions"][:-1]}, "actions do not win"),
@@ -117,6 +120,13 @@ def test_a_slip_on_the_way_to_a_win_is_kept_and_pointed_out(collected, agent, tm
     plans, _ = load(agent, actions=tmp_path / "slip.jsonl")
     assert list(map(list, plans.values())) == [first["actions"], second["actions"]]
     assert "slip.jsonl, line 2" in capsys.readouterr().err
+
+
+def test_a_repeated_line_is_kept_and_pointed_out(collected, agent, tmp_path, capsys):
+    lines = collected.actions.read_text().splitlines(keepends=True)
+    (tmp_path / "twice.jsonl").write_text("".join([*lines, lines[1]]))
+    assert len(load(agent, actions=tmp_path / "twice.jsonl")[1]) == 7
+    assert f"line 7, is the same as {tmp_path}/twice.jsonl, line 2" in capsys.readouterr().err
 
 
 def test_a_small_context_refuses_demonstrations_but_not_plans(collected, agent):

@@ -1,10 +1,14 @@
+import gzip
+
 import numpy as np
 import pytest
 
 from harness import Episode, HarnessError, StopReason, Task
+from harness.evaluation import score_file
 from harness.evaluation.protocol import subset
 from harness.evaluation.score_file import read_scores, write_scores
 from harness.evaluation.statistics import rate
+from harness.reporting.table import csv_text
 
 GRID = np.array([[1, 1, 0, 1], [0, 0, 0, 1], [0, 1, 0, 1]])
 
@@ -44,6 +48,14 @@ def test_files_as_people_save_them(tmp_path, resave):
         ("task1,2,0", "task1,2,", "line 8: no value for success"),
         ("valid_seen,0,task2,3", "train,0,task2,3", "lacks seed 0, task task2, sample 3"),
         ("sample,", "try,", "lacks these columns: sample"),
+        ("success", "sucess", "Did you mean 'success' by 'sucess'"),
+        (
+            "success\nm,alfworld,valid_seen,0,task0,0,1",
+            "success,turns\nm,a,b,0,c,0,1,-3",
+            "turns is",
+        ),
+        pytest.param("task1,2,0", "," * 2**21, "limit of 1 MiB in one line", id="line"),
+        pytest.param("method", f"{list(range(1000))},method", "1,000 columns", id="columns"),
     ],
 )
 def test_a_bad_file_is_refused_by_name(tmp_path, old, new, message):
@@ -88,3 +100,20 @@ def test_scenarios_count_within_a_pass_and_a_failures_score_as_zero(tmp_path):
     assert rate(scores.partial_credit()).mean == pytest.approx(560 / 8)
     tasks = [episode.task for episode in episodes[::2]]
     assert [len(subset(tasks, size)) for size in (1, 2, 3)] == [2, 2, 4]
+
+
+@pytest.mark.parametrize(("filler", "limit"), [(b"\n", "5,000,000 lines"), (b"x", "8 MiB")])
+def test_what_a_file_expands_to_is_limited(tmp_path, monkeypatch, filler, limit):
+    monkeypatch.setattr(score_file, "LIMITS", score_file.LIMITS._replace(mib=8))
+    (path := tmp_path / "scores.csv.gz").write_bytes(gzip.compress(filler * 2**24, 1))
+    with pytest.raises(HarnessError, match=f"over the limit of {limit} for a score file"):
+        read_scores(path)
+
+
+def test_text_that_starts_like_a_formula_is_written_inert_and_read_back(tmp_path):
+    ids = sorted(["=1+1", "'=1+1", "@a", "-b", "+c", "'d", "e"])
+    shared = {"method": "m", "env": "e", "split": "test", "seed": 0, "sample": 0, "success": 1}
+    text = csv_text([{"task_id": name, "task_type": name} | shared for name in ids])
+    assert not any(line.startswith(tuple("=+-@")) for line in text.splitlines())
+    (scores,) = read_scores(saved(tmp_path, text))
+    assert [task.id for task in scores.tasks] == [task.kind for task in scores.tasks] == ids

@@ -2,14 +2,20 @@
 
 import gzip
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import from_json
+
+from harness.core.bounded import Limits, read_lines, read_text
 from harness.core.errors import HarnessError
 from harness.core.files import atomic
+from harness.core.stored_forms import RECORDS, Form, Manifest, MetricsRow, damaged
 
 FORMAT_VERSION = 1
+JSON_LIMITS = Limits("a run's JSON file", mib=16, line_mib=16)
+RECORD_LIMITS = Limits("a run's metrics or episodes", mib=4096, line_mib=64)
 
 
 class RunFolder:
@@ -40,21 +46,19 @@ class RunFolder:
         return self.episodes / f"{kind}-{label}.jsonl.gz"
 
     def read_manifest(self) -> dict[str, Any]:
-        try:
-            manifest = dict(json.loads(self.manifest.read_bytes()))
-        except (OSError, ValueError, TypeError) as error:
-            raise HarnessError(f"{self.path} is not a run folder: {error}") from error
+        if not self.manifest.is_file():
+            raise HarnessError(f"{self.path} is not a run folder: it has no {self.manifest.name}.")
+        manifest = read_json(self.manifest)
         if (version := manifest.get("format_version")) != FORMAT_VERSION:
             raise HarnessError(
-                f"{self.manifest} has format version {version}, not {FORMAT_VERSION}."
+                f"{self.manifest} has format version {version!r}, not {FORMAT_VERSION}."
             )
-        if missing := sorted({"label", "config", "hashes"} - manifest.keys()):
-            raise HarnessError(f"{self.manifest} lacks {missing[0]}.")
-        return manifest
+        return Manifest.check(manifest, self.manifest)
 
     def read_metrics(self) -> list[dict[str, float]]:
-        lines = self.metrics.read_bytes().splitlines() if self.metrics.exists() else []
-        return [json.loads(line) for line in lines]
+        if not self.metrics.is_file():
+            return []
+        return list(_json_lines(self.metrics, MetricsRow, growing=True))
 
     def write_records(self, kind: str, label: str, records: Iterable[Mapping[str, object]]) -> None:
         text = "".join(json.dumps(record) + "\n" for record in records)
@@ -66,5 +70,25 @@ class RunFolder:
         return [name.removeprefix(f"{kind}-").removesuffix(".jsonl.gz") for name in names]
 
     def read_records(self, kind: str, label: str) -> list[dict[str, Any]]:
-        with gzip.open(self.records(kind, label)) as lines:
-            return [json.loads(line) for line in lines]
+        return list(self.each_record(kind, label))
+
+    def each_record(self, kind: str, label: str) -> Iterator[dict[str, Any]]:
+        return _json_lines(self.records(kind, label), RECORDS.get(kind, Form))
+
+
+def read_json(path: Path, form: type[Form] = Form) -> dict[str, Any]:
+    try:
+        return form.check(from_json(read_text(path, JSON_LIMITS), allow_inf_nan=False), path)
+    except ValueError as error:
+        raise damaged(path, error) from None
+
+
+def _json_lines(path: Path, form: type[Form], *, growing: bool = False) -> Iterator[dict[str, Any]]:
+    """The last line of a `growing` file may be only half written."""
+    for number, line in enumerate(read_lines(path, RECORD_LIMITS), start=1):
+        try:
+            if not line.isspace():
+                yield form.check(json.loads(line), f"Line {number} of {path}")
+        except (ValueError, RecursionError):
+            if line.endswith("\n") or not growing:
+                raise damaged(f"Line {number} of {path}", "it is not JSON") from None

@@ -1,6 +1,5 @@
 """Predicted against observed collapse in the groups that runs stored. Figures are from 0 to 1."""
 
-import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from math import comb
@@ -172,10 +171,5 @@ def _collapsed(rewards: Sequence[float]) -> bool:
 
 def _read(folder: RunFolder) -> Iterator[StoredGroup]:
     for label in folder.record_labels("solver_groups"):
-        try:
-            for record in folder.read_records("solver_groups", label):
-                yield StoredGroup(record["success"], record["subtask_reward"])
-        except (OSError, EOFError, ValueError, KeyError, TypeError, zlib.error) as error:
-            raise HarnessError(
-                f"The solver_groups of step {label} in {folder.episodes} are damaged: {error!r}"
-            ) from error
+        for record in folder.each_record("solver_groups", label):
+            yield StoredGroup(record["success"], record["subtask_reward"])

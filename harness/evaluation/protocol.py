@@ -17,6 +17,7 @@ class EvalSettings(Settings):
     curve_points: int = Field(
         5,
         ge=0,
+        le=1000,
         description="How often a stage scores the validation split, with one sample a task.",
     )
     curve_tasks: int = Field(200, ge=1, description="The most validation tasks to score for that.")

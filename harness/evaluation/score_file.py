@@ -1,7 +1,6 @@
 """`scores.csv`: one row for each evaluated episode."""
 
 import csv
-import gzip
 import io
 import math
 import re
@@ -13,14 +12,17 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.core.errors import HarnessError
+from harness.core.bounded import Limits, read_lines
+from harness.core.errors import HarnessError, misspelling
 from harness.core.files import write_text
 from harness.core.types import Episode, StopReason, Task
+from harness.evaluation.formulas import restored
 from harness.evaluation.scores import Scores, natural_order
 
 REQUIRED = ("method", "env", "split", "seed", "task_id", "sample", "success")
-MAX_BYTES = 2**30
-MAX_ROWS = 5_000_000
+LIMITS = Limits("a score file", mib=1024, line_mib=1)
+MAX_COLUMNS = 1000
+MAX_TURNS = 1_000_000
 _NOT_MEASURES = {
     *(*REQUIRED, "model", "protocol", "task_type", "scenario", "apps"),
     *("turns", "sampled_tokens", "stop", "score", ""),
@@ -68,7 +70,7 @@ def read_scores(path: Path) -> list[Scores]:
             raise HarnessError(f"{path}, line {line}: {error}") from None
     if not grids:
         raise HarnessError(f"{path} has no scores.")
-    return [rows.finish(path, *key) for key, rows in grids.items()]
+    return [rows.finish(path, *map(restored, key)) for key, rows in grids.items()]
 
 
 class _Rows:
@@ -81,7 +83,7 @@ class _Rows:
         self._cut_short = 0
 
     def add(self, row: dict[str, str]) -> None:
-        cell = (row["seed"], row["task_id"], row["sample"])
+        cell = (row["seed"], task_id := restored(row["task_id"]), row["sample"])
         if cell in self._cells:
             raise HarnessError(f"a second row for {_name(cell)}.")
         if (success := _SUCCESS.get(row["success"].lower())) is None:
@@ -91,12 +93,14 @@ class _Rows:
             score = _number(row["score"])
             if not -100 <= score <= 100:
                 raise HarnessError(f"score is {row['score']!r}, not a number from -100 to 100.")
+        if (turns := _number(row.get("turns") or "nan")) < 0 or turns > MAX_TURNS:
+            raise HarnessError(f"turns is {row['turns']!r}, not a number from 0 to {MAX_TURNS:,}.")
         if not self._cells:
             self._measures = row.keys() - _NOT_MEASURES
-        self._cells[cell] = success, score, _number(row.get("turns") or "nan")
+        self._cells[cell] = success, score, turns
         self._cut_short += row.get("stop") in (StopReason.TOKEN_LIMIT, StopReason.CONTEXT_LIMIT)
         # A column that varies within a task is a fact about episodes, not a measure of the task.
-        first = self._first_rows.setdefault(row["task_id"], row)
+        first = self._first_rows.setdefault(task_id, row)
         self._measures -= {name for name in self._measures if row.get(name) != first.get(name)}
 
     def finish(
@@ -123,7 +127,7 @@ class _Rows:
         )
 
     def _task(self, task_id: str, env: str, split: str) -> Task:
-        row = self._first_rows[task_id]
+        row = {column: restored(cell) for column, cell in self._first_rows[task_id].items()}
         numbers = {name: _number(row.get(name, "")) for name in sorted(self._measures)}
         measures = {name: value for name, value in numbers.items() if not math.isnan(value)}
         # Other tools have no such column, but AppWorld's ids are SCENARIO_N.
@@ -145,32 +149,27 @@ def _name(cell: tuple[str, str, str]) -> str:
 
 def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
     """Rows with their line numbers, past any title lines and empty rows."""
-    opener = gzip.open if path.suffix == ".gz" else open
-    too_large = f"{path} is over the limit of 1 GiB or {MAX_ROWS:,} rows for a score file."
+    lines = read_lines(path, LIMITS)
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise HarnessError(too_large)
-        with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
-            header_line, delimiter, columns = _header(path, file)
-            reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
-            for cells in reader:
-                if (line := header_line + reader.line_num) > MAX_ROWS:
-                    raise HarnessError(too_large)
-                row = dict(zip(columns, map(str.strip, cells), strict=False))
-                if not any(row.values()):
-                    continue
-                if any(cells[len(columns) :]):
-                    raise HarnessError(f"{path}, line {line}: more values than columns.")
-                if not all(map(row.get, REQUIRED)):
-                    empty = next(column for column in REQUIRED if not row.get(column))
-                    raise HarnessError(f"{path}, line {line}: no value for {empty}.")
-                yield line, row
-    except (OSError, EOFError, UnicodeError, csv.Error) as error:
-        raise HarnessError(f"Cannot read {path} as UTF-8 CSV: {error}") from error
+        header_line, delimiter, columns = _header(path, lines)
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        for cells in reader:
+            line = header_line + reader.line_num
+            row = dict(zip(columns, map(str.strip, cells), strict=False))
+            if not any(row.values()):
+                continue
+            if any(cells[len(columns) :]):
+                raise HarnessError(f"{path}, line {line}: more values than columns.")
+            if not all(map(row.get, REQUIRED)):
+                empty = next(column for column in REQUIRED if not row.get(column))
+                raise HarnessError(f"{path}, line {line}: no value for {empty}.")
+            yield line, row
+    except csv.Error as error:
+        raise HarnessError(f"Cannot read {path} as CSV: {error}") from error
 
 
 def _header(path: Path, lines: Iterator[str]) -> tuple[int, str, list[str]]:
-    missing = list(REQUIRED)
+    missing, others = list(REQUIRED), set[str]()
     for number, line in zip(range(1, 21), lines, strict=False):
         for delimiter in ",;\t|":
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
@@ -179,6 +178,11 @@ def _header(path: Path, lines: Iterator[str]) -> tuple[int, str, list[str]]:
             if not lacking:
                 if twice := [column for column in REQUIRED if columns.count(column) > 1]:
                     raise HarnessError(f"{path} has two columns named {twice[0]}.")
+                if len(set(columns)) > MAX_COLUMNS:
+                    raise LIMITS.passed(path, f"{MAX_COLUMNS:,} columns")
                 return number, delimiter, columns
-            missing = min(missing, lacking, key=len)
-    raise HarnessError(f"{path} lacks these columns: {', '.join(missing)}.")
+            if len(lacking) < len(missing):
+                missing, others = lacking, set(columns) - set(REQUIRED)
+    raise HarnessError(
+        f"{path} lacks these columns: {', '.join(missing)}.{misspelling(missing, others)}"
+    )

@@ -1,5 +1,6 @@
 """One method's complete grid of results, and the other outcomes that follow from it."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
@@ -56,9 +57,11 @@ class Scores:
         """Whether all of a scenario's tasks succeed within one pass: AppWorld's SGC."""
         if not self.has_scenarios:
             return None
-        of_task = np.array([task.scenario for task in self.tasks])
-        names = np.unique(of_task).tolist()
-        whole = np.stack([self.success[:, of_task == name].min(axis=1) for name in names], axis=1)
+        members = defaultdict(list)
+        for index, task in enumerate(self.tasks):
+            members[task.scenario].append(index)
+        names = sorted(members)
+        whole = np.stack([self.success[:, members[name]].min(axis=1) for name in names], axis=1)
         tasks = [Task(name, self.split, "", scenario=name) for name in names]
         return replace(self._of(whole), tasks=tasks)
 

@@ -1,15 +1,17 @@
 """A run's configuration: typed defaults, then the profile, then a file, then flags."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveFloat
+from pydantic import Field
 
-from harness.core.errors import HarnessError, unknown
+from harness.core.credentials import is_secret
+from harness.core.errors import HarnessError, misspelling, unknown
 from harness.core.plugins import installed, plugin_file, short_name
 from harness.core.run_folder import RunFolder
 from harness.core.settings import Settings
+from harness.core.stored_run import flatten
 from harness.envs.base import Environment, environment_type
 from harness.evaluation.protocol import EvalSettings
 from harness.experiment.budget import BudgetSettings
@@ -39,10 +41,10 @@ class Config(Settings):
     profile: str
     model: str
     start_from: Path | None = None
-    seed: int = Field(0, ge=0)
-    steps: int | None = Field(None, ge=0)
+    seed: int = Field(0, ge=0, lt=2**63)
+    steps: int | None = Field(None, ge=0, le=999_999)  # checkpoints sort by six digits
     budget: BudgetSettings = BudgetSettings()
-    stage_shares: list[PositiveFloat] | None = None
+    stage_shares: list[Annotated[float, Field(gt=0, le=1e9)]] | None = None
     device: str = Field("cpu", pattern=r"^(cpu|cuda(:\d+)?)$")
     ranks: int = Field(1, ge=1, le=16, description="Learners to start, unless under torchrun.")
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
@@ -73,7 +75,8 @@ def resolve(flags: Layer, file: Path | Layer | None = None) -> Config:
     chosen = merge(read_file(file) if isinstance(file, Path) else file or {}, flags)
     _refuse_derived(chosen)
     if "method" not in chosen:
-        raise HarnessError("Name a method, as in --method explorer_zero.")
+        hint = misspelling(["method"], chosen.keys() - Config.model_fields.keys())
+        raise HarnessError(f"Name a method, as in --method explorer_zero.{hint}")
     defaults = profile(chosen)
     if validate(BudgetSettings, chosen.get("budget", {}), "budget") != BudgetSettings():
         del defaults["steps"]
@@ -103,7 +106,7 @@ def resolve_trained(trained: RunFolder, flags: Layer) -> Config:
     _refuse_derived(flags)
     if trained.actions.exists():
         raise HarnessError(f"{trained.path} holds collected data, not a run.")
-    stored = validate(Config, trained.read_manifest().get("config"))
+    stored = _stored_config(trained)
     has_adapter = finished_adapter(trained).is_dir()
     if stored.endpoint.url:  # or a stranger's folder could choose where the key is sent
         raise HarnessError(f"{trained.path} scored an endpoint. Name it with --endpoint.")
@@ -114,7 +117,6 @@ def resolve_trained(trained: RunFolder, flags: Layer) -> Config:
     for key in ("method", "model", "learner", "steps", "start_from", "endpoint"):
         if flags.get(key):
             raise HarnessError(f"A run is evaluated with its own {key}.")
-    _require_consent(stored, flags)
     kept = stored.model_dump(
         include={"env", "profile", "model", "seed", "device", "dtype", "ranks"}
     )
@@ -123,9 +125,8 @@ def resolve_trained(trained: RunFolder, flags: Layer) -> Config:
     )
     # Not its servers, or a stranger's folder could choose where prompts and a key are sent.
     kept["sampler"] = stored.sampler.model_dump(exclude={"urls", "replicas"})
-    kept |= {short_name(stored.env): stored.env_settings, "method": "base", "steps": 0}
-    kept["start_from"] = trained.path if has_adapter else None
-    return _finish({}, merge(kept, flags), flags, [], short_name(stored.env))
+    kept |= {"method": "base", "steps": 0, "start_from": trained.path if has_adapter else None}
+    return _finish({}, merge(kept | _environment_table(stored, flags), flags), flags, [])
 
 
 def environment_from(flags: Layer, *, for_nano: bool = False) -> Environment:
@@ -139,9 +140,7 @@ def environment_from(flags: Layer, *, for_nano: bool = False) -> Environment:
     return make_environment(name, merge(defaults, flags).get(short_name(name), {}))
 
 
-def _finish(
-    defaults: Layer, chosen: Layer, flags: Layer, stages: Sequence[Stage], *ignored: str
-) -> Config:
+def _finish(defaults: Layer, chosen: Layer, flags: Layer, stages: Sequence[Stage]) -> Config:
     """Validate, with the environment's table. A file may hold tables for other plug-ins too."""
     settings = merge(defaults, chosen)
     env, own = environment_type(str(settings["env"])), short_name(settings["env"])
@@ -152,31 +151,63 @@ def _finish(
             f"{name} is not part of this run, so its settings would do nothing. "
             f"Its parts are: {', '.join(sorted(used))}."
         )
-    for name in sorted(settings.keys() - {*Config.model_fields, *plugins, *used, *ignored}):
-        raise unknown("setting", name, Config.model_fields.keys() - _DERIVED | used)
+    for name in sorted(settings.keys() - {*Config.model_fields, *plugins, *used}):
+        tables = {short_name(stage.method): stage.kind.settings_type for stage in stages}
+        raise _unknown_setting(name, tables | {own: env.settings_type})
     env_settings = validate(env.settings_type, settings.get(own, {}), own)
     fields = {key: value for key, value in settings.items() if key in Config.model_fields}
     fields["env_settings"] = env_settings.model_dump(mode="json")
     fields["chosen"] = {k: v for k, v in chosen.items() if k in Config.model_fields or k in used}
     config = validate(Config, fields | {"stages": stages})
+    _refuse_secrets(config.chosen)
     split = config.eval.split or env.splits.test
     if split not in env.all_splits():
         raise unknown("split", split, env.all_splits())
     return config.model_copy(update={"eval": config.eval.model_copy(update={"split": split})})
 
 
-def _require_consent(stored: Config, flags: Layer) -> None:
-    """The folder may be a stranger's."""
+def _unknown_setting(name: str, plugins: Mapping[str, type[Settings]]) -> HarnessError:
+    """It may be spelt well, and only lack its table."""
+    own = {key: field.default for key, field in Config.model_fields.items() if key not in _DERIVED}
+    tables = {key: type(value) for key, value in own.items() if isinstance(value, Settings)}
+    homes = [table for table, kind in {**plugins, **tables}.items() if name in kind.model_fields]
+    if homes:
+        return HarnessError(f"Unknown setting {name!r}. Did you mean '{homes[0]}.{name}'?")
+    return unknown("setting", name, [*own, *plugins])
+
+
+def _refuse_secrets(chosen: Layer) -> None:
+    for key, value in flatten(chosen).items():
+        if is_secret(key, value):
+            raise HarnessError(
+                f"Settings are stored and published, so {key} may hold no key or password. Put a "
+                "key in its environment variable, and a download's password in ~/.netrc."
+            )
+
+
+def _stored_config(trained: RunFolder) -> Config:
+    settings = trained.read_manifest()["config"]
+    try:
+        return validate(Config, settings)
+    except HarnessError as error:
+        raise HarnessError(f"Cannot use the settings in {trained.manifest}: {error}") from None
+
+
+def _environment_table(stored: Config, flags: Layer) -> dict[str, Any]:
+    """The folder may be a stranger's, so it sets no other table, and nothing that needs consent."""
     name = str(flags.get("env") or stored.env)
     kind, table = environment_type(name), short_name(name)
+    if table != short_name(stored.env):
+        return {}
     restated = flags.get(table)
-    for key in kind.needs_consent if table == short_name(stored.env) else ():
+    for key in kind.needs_consent:
         default = kind.settings_type.model_fields[key].default
         value = stored.env_settings.get(key, default)
         if value != default and not (isinstance(restated, dict) and key in restated):
             raise HarnessError(
                 f"This run had {table}.{key} = {value!r}. Choose that yourself, with --set."
             )
+    return {table: stored.env_settings}
 
 
 def _refuse_derived(layer: Layer) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness.core.errors import HarnessError
+from harness.core.seeds import digest
 from harness.core.types import Brief, Call, Episode, StopReason, Task
 from harness.experiment.config import DataSettings
 from harness.experiment.data_file import Record, read_records
@@ -77,6 +78,7 @@ class TrainingData:
                     f"{where}: {record.task_id!r} is not a training task of this environment. "
                     f"One is {next(iter(known))}."
                 )
+        _point_out_repeats(records)
         with progress(f"Replaying {path.name}", len(records)) as advance:
             for where, record in records:
                 moves, episode = await self._check(where, known[record.task_id], record, as_tokens)
@@ -149,6 +151,22 @@ class TrainingData:
                     f"is answered with {turn.observation[:120]!r}"
                 )
         return f"its {len(played)} actions do not win the task"
+
+
+def _point_out_repeats(records: Sequence[tuple[str, Record]]) -> None:
+    """They are kept, as a way to weigh a demonstration."""
+    first: dict[str, int] = {}
+    repeats = [
+        (where, records[earlier][0])
+        for number, (where, record) in enumerate(records)
+        if (earlier := first.setdefault(digest(record.model_dump()), number)) != number
+    ]
+    for where, original in repeats[:1]:
+        print(
+            f"{len(repeats)} of {len(records)} lines repeat an earlier one, and are kept. "
+            f"The first: {where}, is the same as {original}.",
+            file=sys.stderr,
+        )
 
 
 def _agree(recorded: str, actual: str) -> bool:

@@ -8,11 +8,12 @@ from typing import Annotated
 
 from pydantic import StringConstraints, ValidationError
 
-from harness.core.errors import HarnessError
+from harness.core.errors import HarnessError, misspelling
 from harness.core.types import Episode
 from harness.rollout.messages import Lenient, Message
 
 MAX_BYTES = 2**30
+MAX_RECORD = 2**24
 _TITLE = re.compile(r'(?:[^\n{}\["]*\n)?')
 _BETWEEN = re.compile(r"(?:[\s,\[\]\ufeff]|```\w*)*+")
 
@@ -33,6 +34,8 @@ def read_records(path: Path) -> Iterator[tuple[str, Record]]:
         where = f"{path}, line {line}"
         try:
             value, end = decoder.raw_decode(text, start)
+            if end - start > MAX_RECORD:
+                raise HarnessError(f"{where}: over the limit of 16 MiB for one object.")
             json.dumps(value, ensure_ascii=False).encode()  # a lone surrogate is not text
         except (ValueError, RecursionError) as error:
             raise HarnessError(f"{where}: not JSON ({getattr(error, 'msg', error)}).") from None
@@ -80,14 +83,17 @@ def _skip(pattern: re.Pattern[str], text: str, position: int) -> int:
 def _record(value: object, where: str) -> Record:
     if not isinstance(value, dict):
         raise HarnessError(f"{where}: not a JSON object.")
+    others = {key.lower() for key in value} - Record.model_fields.keys()
     try:
         record = Record.model_validate(value)
     except ValidationError as error:
         problem = error.errors()[0]
         key = ".".join(map(str, problem["loc"]))
-        raise HarnessError(f"{where}: {key}: {problem['msg'].lower()}.") from None
+        hint = misspelling([key], others) if problem["type"] == "missing" else ""
+        raise HarnessError(f"{where}: {key}: {problem['msg'].lower()}.{hint}") from None
     if not (record.actions or record.messages):
-        raise HarnessError(f"{where}: it needs a list of actions or of messages.")
+        hint = misspelling(["actions", "messages"], others)
+        raise HarnessError(f"{where}: it needs a list of actions or of messages.{hint}")
     return record
 
 

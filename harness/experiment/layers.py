@@ -3,10 +3,12 @@
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, get_args
 
 from pydantic import ValidationError
 
+from harness.core.bounded import Limits, read_text
+from harness.core.credentials import redacted
 from harness.core.errors import HarnessError, unknown
 from harness.core.settings import Settings
 
@@ -14,7 +16,8 @@ Layer: TypeAlias = Mapping[str, Any]
 S = TypeVar("S", bound=Settings)
 
 PROFILES = Path(__file__).with_name("profiles")
-MAX_FILE_BYTES = 2**20
+LIMITS = Limits("a configuration", mib=1, line_mib=1)
+MAX_DEPTH = 32
 
 
 def validate(kind: type[S], values: object, *prefix: str) -> S:
@@ -29,12 +32,21 @@ def validate(kind: type[S], values: object, *prefix: str) -> S:
         if problem["type"] == "value_error":
             raise HarnessError(f"{name}: {problem['ctx']['error']}.") from None
         if problem["type"] != "extra_forbidden":
-            raise HarnessError(f"{name} is {problem['input']!r}. {problem['msg']}.") from None
+            given = redacted(repr(problem["input"]))[:120]
+            raise HarnessError(f"{name} is {given}. {problem['msg']}.") from None
         table: Any = kind
         for key in path[:-1]:
-            table = table.model_fields[key].annotation
+            if key in table.model_fields:  # or else it is a place in a list
+                table = _table_type(table.model_fields[key].annotation)
         siblings = (".".join([*prefix, *path[:-1], key]) for key in table.model_fields)
         raise unknown("setting", name, siblings) from None
+
+
+def _table_type(annotation: Any) -> Any:
+    """The settings in one that may be optional, or a list."""
+    if hasattr(annotation, "model_fields"):
+        return annotation
+    return next(filter(None, map(_table_type, get_args(annotation))), None)
 
 
 def parse_assignments(assignments: Sequence[str] | None) -> Layer:
@@ -46,7 +58,7 @@ def parse_assignments(assignments: Sequence[str] | None) -> Layer:
             raise HarnessError(f"--set takes KEY=VALUE, not {assignment!r}.")
         try:
             value = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
+        except (ValueError, RecursionError):
             value = text
         pairs.append((key, value))
     return nest(pairs)
@@ -62,13 +74,15 @@ def nest(pairs: Iterable[tuple[str, Any]]) -> Layer:
     return layer
 
 
-def merge(under: Layer, over: Layer) -> dict[str, Any]:
+def merge(under: Layer, over: Layer, depth: int = 0) -> dict[str, Any]:
     """`over` wins, table by table. A None is a flag that was not given."""
+    if depth > MAX_DEPTH:
+        raise HarnessError(f"Tables of settings are nested over {MAX_DEPTH} deep.")
     merged = dict(under)
     for key, value in over.items():
         if isinstance(value, Mapping):
             below = merged.get(key)
-            table = merge(below if isinstance(below, Mapping) else {}, value)
+            table = merge(below if isinstance(below, Mapping) else {}, value, depth + 1)
             merged[key] = table if table or below is None else below
         elif value is not None:
             merged[key] = value
@@ -77,11 +91,9 @@ def merge(under: Layer, over: Layer) -> dict[str, Any]:
 
 def read_file(path: Path) -> dict[str, Any]:
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise HarnessError(f"{path} is over the limit of 1 MiB for a configuration.")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise HarnessError(f"Cannot read {path} as UTF-8 TOML: {error}") from error
+        return tomllib.loads(read_text(path, LIMITS))
+    except (ValueError, RecursionError) as error:
+        raise HarnessError(f"Cannot read {path} as TOML: {error}") from error
 
 
 def profiles() -> dict[str, dict[str, Any]]:

@@ -95,6 +95,8 @@ def claim(folder: RunFolder, manifest: Mapping[str, Any]) -> Iterator[None]:
         not n.startswith((_LOCK, PARTIAL_PREFIX)) for n in names
     ):
         raise HarnessError(f"{folder.path} holds other files. Choose a new or empty --out.")
+    for link in (path for path in folder.path.glob("*") if path.is_symlink() and not path.is_dir()):
+        raise HarnessError(f"{link} is a link, through which the run would write elsewhere.")
     is_new = not folder.path.exists()
     folder.path.mkdir(parents=True, exist_ok=True)
     try:
@@ -121,7 +123,10 @@ def claim(folder: RunFolder, manifest: Mapping[str, Any]) -> Iterator[None]:
 
 
 def _require_same(folder: RunFolder, manifest: Mapping[str, Any]) -> None:
-    stored, wanted = essentials(folder.read_manifest()), essentials(manifest)
+    stored, wanted = (
+        essentials(side) | {"split_size": side.get("split_size")}
+        for side in (folder.read_manifest(), manifest)
+    )
     for key in stored | wanted:
         if stored.get(key) != wanted.get(key):
             raise HarnessError(

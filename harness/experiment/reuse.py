@@ -13,6 +13,7 @@ from harness.core.plugins import short_name
 from harness.core.run_folder import RunFolder
 from harness.core.seeds import digest
 from harness.core.stored_run import StoredRun, essentials
+from harness.evaluation.score_file import read_scores
 from harness.evaluation.scores import BASE
 from harness.experiment.budget import Budget
 
@@ -33,11 +34,12 @@ def base_key(manifest: Mapping[str, Any]) -> str:
 def stage_keys(manifest: Mapping[str, Any]) -> list[str]:
     """Equal keys mean equal policies at the end of a stage."""
     config, keys = manifest["config"], [_key(manifest, _SCHEDULE)]
-    shares = [stage["share"] for stage in config["stages"]]
-    budgets = Budget.of(steps=config["steps"], **config["budget"]).divide(shares) if shares else []
-    for stage, budget in zip(config["stages"], budgets, strict=True):
+    stages, budget = config.get("stages", []), config.get("budget", {})
+    whole = Budget.of(steps=config.get("steps"), **budget)
+    parts = whole.divide([stage["share"] for stage in stages]) if stages else []
+    for stage, part in zip(stages, parts, strict=True):
         code = manifest["hashes"].get(f"code.{short_name(stage['method'])}")
-        ends = {measure: round(float(end), 6) for measure, (_, end) in budget.bounds.items()}
+        ends = {measure: round(float(end), 6) for measure, (_, end) in part.bounds.items()}
         keys.append(digest([keys[-1], stage["method"], code, stage["settings"], ends]))
     return keys[1:]
 
@@ -59,6 +61,7 @@ class Donors:
         for donor in self._runs() if not scores.exists() else ():
             theirs, their_label = _base_scores(donor.folder, donor.manifest)
             if theirs.exists() and base_key(donor.manifest) == base_key(self._manifest):
+                read_scores(theirs)  # or their damage would become this run's
                 _copy(
                     donor.folder.records("eval", their_label), self._folder.records("eval", label)
                 )
@@ -71,12 +74,12 @@ class Donors:
         for donor in (donor for donor in self._runs() if donor.folder.scores.exists()):
             same = sum(a == b for a, b in zip(own, stage_keys(donor.manifest), strict=False))
             rows = [row for row in donor.metrics if row.get("stage", 0) <= same]
-            if rows and rows[-1]["step"]:
+            if rows and rows[-1]["step"] and rows[-1].get("stage"):
                 offers.append((donor, SharedStages(int(rows[-1]["stage"]), rows)))
         if not offers:
             return None
         donor, shared = max(offers, key=lambda offer: offer[1].last)
-        for number in {int(row["stage"]) for row in shared.metrics if row["step"]}:
+        for number in {int(row["stage"]) for row in shared.metrics if row.get("stage")}:
             adapter = donor.folder.stage(number)
             _copy(adapter if adapter.exists() else donor.folder.adapter, self._folder.stage(number))
         for row in shared.metrics:

@@ -1,11 +1,10 @@
 """An earlier run's adapter, as the policy to start from or to evaluate."""
 
-import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from harness.core.errors import HarnessError
-from harness.core.run_folder import RunFolder
+from harness.core.run_folder import RunFolder, read_json
 from harness.core.stored_run import Cost, StoredRun
 from harness.training.settings import LearnerSettings
 
@@ -20,10 +19,11 @@ class Start(NamedTuple):
 def find_start(path: Path, learner: LearnerSettings) -> Start:
     """From a run folder, one of its `stages/`, or any PEFT adapter of the learner's shape."""
     adapter = finished_adapter(RunFolder(path)) if RunFolder(path).manifest.exists() else path
-    try:
-        stored = dict(json.loads((adapter / "adapter_config.json").read_bytes()))
-    except (OSError, ValueError, TypeError):
-        raise HarnessError(f"{path} is neither a trained run nor a PEFT adapter.") from None
+    if not (adapter / "adapter_config.json").is_file():
+        raise HarnessError(f"{path} is neither a trained run nor a PEFT adapter.")
+    if not (adapter / "adapter_model.safetensors").is_file():
+        raise HarnessError(f"{adapter} has no adapter_model.safetensors. A pickle is never loaded.")
+    stored = read_json(adapter / "adapter_config.json")
     if (stored.get("r"), stored.get("lora_alpha")) != (learner.rank, learner.alpha):
         raise HarnessError(
             f"{adapter} needs --set learner.rank={stored.get('r')} "
@@ -36,7 +36,7 @@ def find_start(path: Path, learner: LearnerSettings) -> Start:
     for run in map(RunFolder, where.parents[:2]):
         if run.manifest.exists() and (where == run.adapter or where.parent == run.stages):
             stored_run = StoredRun(run)
-            model = stored_run.manifest["hashes"]["model"]
+            model = stored_run.manifest["hashes"].get("model")
             return Start(adapter, _origin(stored_run, where.name), model)
     return Start(adapter, {"label": "adapter"}, None)
 
@@ -44,8 +44,8 @@ def find_start(path: Path, learner: LearnerSettings) -> Start:
 def _origin(run: StoredRun, folder: str) -> dict[str, Any]:
     label, cost = run.manifest["label"], run.cost
     if folder.isdecimal():
-        stages = [stage["label"] for stage in run.manifest["config"]["stages"][: int(folder)]]
-        label = "+".join(filter(None, [run.origin.get("label"), *stages]))
+        stages = run.manifest["config"].get("stages", [])[: int(folder)]
+        label = "+".join(filter(None, [run.origin.get("label"), *(s["label"] for s in stages)]))
         rows = [row for row in run.metrics if row.get("stage", 0) <= int(folder)]
         cost = run.inherited_cost.plus(Cost.at(rows[-1] if rows else {}))
     return {"label": label, "cost": cost._asdict(), "commands": run.commands, "recipe": run.recipe}

@@ -1,15 +1,16 @@
 """A study file: methods x environments x seeds, and the settings of each cell."""
 
-from collections.abc import Sequence
-from itertools import product
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import Field, NonNegativeInt
 
-from harness.core.errors import HarnessError, unknown
+from harness.core.errors import HarnessError, nearest, unknown
 from harness.core.files import file_name
-from harness.core.plugins import short_name
+from harness.core.plugins import installed, short_name
 from harness.core.settings import Settings
 from harness.experiment.config import Config, resolve
 from harness.experiment.layers import Layer, listed, matches, merge, read_file, validate
@@ -33,7 +34,7 @@ class StudySettings(Settings):
     methods: list[str] = Field(min_length=1)
     envs: list[str] | None = Field(None, min_length=1, description="Unset: the profile's.")
     seeds: list[NonNegativeInt] = Field([0], min_length=1)
-    jobs: int | None = Field(None, ge=1, description="How many cells run at once.")
+    jobs: int | None = Field(None, ge=1, le=1024, description="How many cells run at once.")
     slurm: SlurmSettings | None = None
     when: list[dict[str, Any]] = Field([], description="Settings for the cells that `match`.")
 
@@ -53,6 +54,7 @@ def read_study(path: Path, methods: Sequence[str], overrides: Layer) -> Study:
     table = merge(read_file(path), overrides)
     for key in sorted(table.keys() & _AXES):
         raise HarnessError(f"{path}: a study takes a list, as in {_AXES[key]} = [...], not {key}.")
+    _refuse_mistyped(table)
     if "methods" not in table:
         raise HarnessError(f'{path} names no methods, as in methods = ["zero_rl"].')
     own = {key: table.pop(key) for key in StudySettings.model_fields if key in table}
@@ -64,24 +66,49 @@ def read_study(path: Path, methods: Sequence[str], overrides: Layer) -> Study:
 
     forced = {key: value for key, value in overrides.items() if key in table or key == "seeds"}
 
+    layers = _layers(table, settings, [*overlays, ({}, forced)], methods or settings.methods, envs)
+    if len(planned := list(islice(layers, MAX_CELLS + 1))) > MAX_CELLS:
+        raise HarnessError(f"{path} is over the limit of {MAX_CELLS:,} cells.")
     cells: dict[str, Cell] = {}
-    for method, env in product(methods or settings.methods, envs):
+    for layer, seed in planned:
+        method, env = layer["method"], layer["env"]
+        name = file_name(f"{method_label(method)}-{short_name(env)}-seed{seed}")
+        if name in cells:
+            raise HarnessError(f"{path} has the cell {name} twice.")
+        try:
+            cells[name] = Cell(name, resolve({"seed": seed}, layer))
+        except HarnessError as error:
+            raise HarnessError(f"{path}, {method} on {env}: {error}") from None
+    return Study(settings, list(cells.values()))
+
+
+def _layers(
+    table: dict[str, Any],
+    settings: StudySettings,
+    overlays: Sequence[tuple[Layer, Layer]],
+    methods: Sequence[str],
+    envs: Sequence[str],
+) -> Iterator[tuple[Layer, int]]:
+    """Each cell's settings and seed."""
+    for method, env in product(methods, envs):
         layer = table | {"method": method, "env": env, "seeds": settings.seeds}
-        for match, overlay in [*overlays, ({}, forced)]:
+        for match, overlay in overlays:
             if matches(match, layer):
                 layer = merge(layer, overlay)
-        seeds = validate(StudySettings, own | {"seeds": layer.pop("seeds")}).seeds
-        if len(cells) + len(seeds) > MAX_CELLS:
-            raise HarnessError(f"{path} is over the limit of {MAX_CELLS:,} cells.")
-        for seed in seeds:
-            name = file_name(f"{method_label(method)}-{short_name(env)}-seed{seed}")
-            if name in cells:
-                raise HarnessError(f"{path} has the cell {name} twice.")
-            try:
-                cells[name] = Cell(name, resolve({"seed": seed}, layer))
-            except HarnessError as error:
-                raise HarnessError(f"{path}, {method} on {env}: {error}") from None
-    return Study(settings, list(cells.values()))
+        seeds = validate(StudySettings, {"methods": [method], "seeds": layer.pop("seeds")}).seeds
+        yield from ((layer, seed) for seed in seeds)
+
+
+def _refuse_mistyped(table: Layer) -> None:
+    """A study's own keys. The rest are judged as the settings of a run."""
+    own = StudySettings.model_fields.keys()
+    named = re.findall(r"\.py:(\w+)", str([table.get("methods"), table.get("envs")]))
+    plugins = installed("method").names | installed("environment").names | set(named)
+    known = {*own, *Config.model_fields, *plugins, *_AXES}
+    for key in sorted(table.keys() - known):
+        meant = nearest(key, known) or key
+        if (meant := _AXES.get(meant, meant)) in own:
+            raise HarnessError(f"Unknown key of a study {key!r}. Did you mean {meant!r}?")
 
 
 def _overlay(when: Layer, methods: Sequence[str], envs: Sequence[str]) -> tuple[Layer, Layer]:

@@ -70,8 +70,8 @@ def _compact(run: StoredRun, path: Path) -> StoredRun:
     """Without weights, transcripts or this machine's paths."""
     source, folder = run.folder, RunFolder(path, compressed=True)
     write_text(folder.manifest, json.dumps(portable(run.manifest), indent=2) + "\n")
-    if source.metrics.exists():
-        shutil.copyfile(source.metrics, folder.metrics)
+    if run.metrics:
+        write_text(folder.metrics, "".join(json.dumps(row) + "\n" for row in run.metrics))
     for scores, copy in [(source.scores, folder.scores), (source.base_scores, folder.base_scores)]:
         if scores.exists():
             read_scores(scores)  # so that an error names the user's file
@@ -86,7 +86,8 @@ def _unpacked(run: StoredRun) -> bytes:
 
 def _subject(run: StoredRun) -> tuple[str, ...]:
     config = run.manifest["config"]
-    return run.manifest["label"], config["env"], config["eval"]["split"], config["model"]
+    split = (config.get("eval") or {}).get("split", "")
+    return run.manifest["label"], config["env"], split, config["model"]
 
 
 def _place(run: StoredRun) -> Path:

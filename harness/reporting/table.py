@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
+from harness.evaluation.formulas import inert
 from harness.evaluation.statistics import Difference, Rate
 
 Record: TypeAlias = Mapping[str, object]
@@ -49,13 +50,10 @@ def csv_text(records: Sequence[Record]) -> str:
     text = io.StringIO()
     columns = list({column: None for record in records for column in record})
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(_inert, columns))
-    writer.writerows([_inert(record.get(column)) for column in columns] for record in records)
+    writer.writerow(map(inert, columns))
+    writer.writerows([_cell(record.get(column)) for column in columns] for record in records)
     return text.getvalue()
 
 
-def _inert(value: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
-    if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
-        return f"'{value}"
-    return round(value, 6) if isinstance(value, float) else value
+def _cell(value: object) -> object:
+    return round(value, 6) if isinstance(value, float) else inert(value)

@@ -20,7 +20,10 @@ class GuidanceSettings(Settings):
     lowest_level: int = Field(1, ge=0, le=1, description="Where the search starts.")
     max_rounds: int | None = Field(None, ge=1, description="Of the search. Unset: until it ends.")
     probes: int | None = Field(
-        None, ge=1, description="Throwaway rollouts a level. Unset: a whole group, which is kept."
+        None,
+        ge=1,
+        le=1024,
+        description="Throwaway rollouts a level. Unset: a whole group, which is kept.",
     )
     merge: bool = Field(True, description="Keep the unguided rollouts beside the guided ones.")
     mixed_policy: bool = Field(True, description="Train guided rollouts without their plan.")

@@ -4,16 +4,17 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from math import isfinite
 from statistics import fmean
 
-from harness.core.errors import HarnessError
 from harness.core.stored_run import Cost, StoredRun
 from harness.evaluation.collapse_check import CollapseCheck, check_collapse
 from harness.evaluation.results import Board
 from harness.evaluation.scores import BASE, Scores
 from harness.reporting.paths import without_folders
 from harness.reporting.report.labels import counterparts, named
+
+_LARGEST_DRAWN = 1e100
+"""Statistics and axes overflow on values near the largest float."""
 
 
 class Study:
@@ -34,8 +35,6 @@ class Study:
             self.runs[name] = entry.runs
         self.methods = list(self.scores)
         self.all_runs = [run for runs in self.runs.values() for run in runs]
-        for run in self.all_runs:
-            _require_metrics(run)
 
     @property
     def unit(self) -> str:
@@ -81,7 +80,9 @@ class Study:
 
     def risk_bands(self) -> dict[str, str]:
         """The metric of off-policy risk for each band of levels, from the lowest."""
-        found = (re.search(r"(\d+)(-\d+)?$", m) for m in self.metrics_under("off_policy_risk/"))
+        found = (
+            re.search(r"(\d{1,9})(-\d{1,9})?$", m) for m in self.metrics_under("off_policy_risk/")
+        )
         return {b[0]: b.string for b in sorted(filter(None, found), key=lambda b: int(b[1]))}
 
     @cached_property
@@ -97,14 +98,5 @@ class Study:
 
 
 def rows_with(run: StoredRun, metric: str) -> list[dict[str, float]]:
-    return [row for row in run.metrics if metric in row and isfinite(row[metric])]
-
-
-def _require_metrics(run: StoredRun) -> None:
-    try:
-        for row in run.metrics:
-            sum(row.values(), row["step"])
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise HarnessError(
-            f"{run.folder.metrics} is damaged: each line must hold numbers and a step."
-        ) from error
+    """Those with a value that can be drawn."""
+    return [row for row in run.metrics if metric in row and abs(row[metric]) <= _LARGEST_DRAWN]

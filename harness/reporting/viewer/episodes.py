@@ -1,11 +1,7 @@
 """Finds a run's episodes by reading one file at a time, and only as far as a page needs."""
 
-import gzip
-import json
 import time
-import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -112,9 +108,8 @@ class Episodes:
         if place.line >= len(rows):
             raise HarnessError(f"{place.file} holds only {len(rows)} episodes.")
         row = rows[place.line]
-        with self._lines(place.file) as lines:
-            record = json.loads(next(islice(lines, place.line, None)))
-            proposals = self._proposals(place.file, rows)
+        record = next(islice(self._records(place.file), place.line, None))
+        proposals = self._proposals(place.file, rows)
         if row.role == "proposer":
             related = [line for line in proposals if line == row.line]
         else:
@@ -147,14 +142,13 @@ class Episodes:
         return self._summarised(file, self._path(file).stat().st_mtime_ns)
 
     def _summarise(self, file: str, _modified: int) -> list[Row]:
-        with self._lines(file) as lines:
-            rows = [_row(file, number, json.loads(line)) for number, line in enumerate(lines)]
-            for line, proposal in self._proposals(file, rows).items():
-                rows[line] = rows[line]._replace(
-                    description=proposal["description"],
-                    outcome="rejected" if proposal["rejection"] else "accepted",
-                    rejection=proposal["rejection"],
-                )
+        rows = [_row(file, number, record) for number, record in enumerate(self._records(file))]
+        for line, proposal in self._proposals(file, rows).items():
+            rows[line] = rows[line]._replace(
+                description=proposal["description"],
+                outcome="rejected" if proposal["rejection"] else "accepted",
+                rejection=proposal["rejection"],
+            )
         return rows
 
     def _proposals(self, file: str, rows: list[Row]) -> dict[int, dict[str, Any]]:
@@ -163,17 +157,11 @@ class Episodes:
         name = file.replace("train", "proposals")
         if not (made and self._path(name).exists()):
             return {}
-        with self._lines(name) as lines:
-            pairs = zip(made, map(json.loads, lines), strict=False)
-            return {row.line: record for row, record in pairs if record.get("scene") == row.task_id}
+        pairs = zip(made, self._records(name), strict=False)
+        return {row.line: record for row, record in pairs if record.get("scene") == row.task_id}
 
-    @contextmanager
-    def _lines(self, file: str) -> Iterator[Iterator[bytes]]:
-        try:
-            with gzip.open(self._path(file)) as lines:
-                yield lines
-        except (OSError, EOFError, ValueError, KeyError, TypeError, zlib.error) as error:
-            raise HarnessError(f"{self._path(file)} is damaged: {error!r}") from error
+    def _records(self, file: str) -> Iterator[dict[str, Any]]:
+        return self._folder.each_record(*file.split("-", 1))
 
     def _path(self, file: str) -> Path:
         return self._folder.episodes / f"{file}.jsonl.gz"

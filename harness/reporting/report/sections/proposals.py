@@ -1,10 +1,8 @@
 """Some of the tasks that a proposer made."""
 
-import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from harness.core.errors import HarnessError
 from harness.core.run_folder import RunFolder
 from harness.reporting.report.document import Block, Exhibit
 from harness.reporting.report.study import Study
@@ -33,14 +31,9 @@ def _evenly_spaced(folder: RunFolder) -> list[list[str]]:
     labels = folder.record_labels("proposals")
     rows = []
     for label in sorted({labels[0], labels[len(labels) // 2], labels[-1]}) if labels else ():
-        try:
-            records = folder.read_records("proposals", label)
-            spaced = records[:: max(1, len(records) // _PER_STEP)][:_PER_STEP]
-            rows += [[str(int(label)), *_cells(record)] for record in spaced]
-        except (OSError, EOFError, ValueError, KeyError, TypeError, zlib.error) as error:
-            raise HarnessError(
-                f"The proposals of step {label} in {folder.episodes} are damaged: {error!r}"
-            ) from error
+        records = folder.read_records("proposals", label)
+        spaced = records[:: max(1, len(records) // _PER_STEP)][:_PER_STEP]
+        rows += [[label.lstrip("0"), *_cells(record)] for record in spaced]
     return rows
 
 
@@ -51,4 +44,4 @@ def _cells(proposal: Mapping[str, Any]) -> list[str]:
     elif proposal["solver_success"] is not None:
         verdict += f", solved {proposal['solver_success']:.0%}"
     subtasks = " / ".join(subtask["description"] for subtask in proposal["subtasks"])
-    return [str(proposal["description"]), "; ".join(proposal["checkpoint"]), subtasks, verdict]
+    return [proposal["description"], "; ".join(proposal["checkpoint"]), subtasks, verdict]
