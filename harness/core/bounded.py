@@ -25,13 +25,12 @@ class Limits(NamedTuple):
 
 
 def read_lines(path: Path, limits: Limits) -> Iterator[str]:
-    """With their own line ends."""
     opener, longest = gzip.open if path.suffix == ".gz" else open, limits.line_mib * MIB
     try:
         if path.is_file():  # a pipe can be read only once
             with opener(path, "rb") as content:
                 _measure(path, iter(partial(content.read, MIB // 16), b""), limits)
-        with opener(path, "rt", encoding="utf-8-sig", newline="") as text:
+        with opener(path, "rt", encoding="utf-8-sig") as text:
             while line := text.readline(longest + 1):
                 if len(line) > longest:
                     raise limits.passed(path, f"{limits.line_mib:,} MiB in one line")

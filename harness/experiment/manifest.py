@@ -95,7 +95,7 @@ def claim(folder: RunFolder, manifest: Mapping[str, Any]) -> Iterator[None]:
         not n.startswith((_LOCK, PARTIAL_PREFIX)) for n in names
     ):
         raise HarnessError(f"{folder.path} holds other files. Choose a new or empty --out.")
-    for link in (path for path in folder.path.glob("*") if path.is_symlink() and not path.is_dir()):
+    for link in (p for p in folder.path.rglob("*") if p.is_symlink() and not p.is_dir()):
         raise HarnessError(f"{link} is a link, through which the run would write elsewhere.")
     is_new = not folder.path.exists()
     folder.path.mkdir(parents=True, exist_ok=True)
