@@ -18,7 +18,7 @@ from harness.envs.appworld.lite.environment import AppWorldLite, LiteSettings
 from harness.envs.appworld.lite.scenarios import scenarios
 from harness.envs.appworld.official import OfficialAppWorld
 from harness.envs.base import Script
-from harness.evaluation.score_file import read_scores, write_scores
+from harness.evaluation.score_file import read_scores, score_row, write_scores
 from harness.evaluation.statistics import rate
 from harness.rollout.agent import Agent
 from harness.rollout.loop import AgentSettings
@@ -196,7 +196,7 @@ def test_tgc_and_sgc_equal_the_official_evaluators(coder, apps, tmp_path):
         assert episode.score == round(100 * len(verdict["passes"]) / verdict["num_tests"], 1)
         assert episode.task.measures["predicates"] == verdict["num_tests"]
     labels = {"method": "script", "env": "appworld_lite", "split": "dev", "seed": 0}
-    write_scores(tmp_path / "scores.csv", labels, episodes, 1)
+    write_scores(tmp_path / "scores.csv", [labels | score_row(e, 0) for e in episodes])
     (scores,) = read_scores(tmp_path / "scores.csv")
     ours = [round(rate(kind).mean, 1) for kind in (scores, scores.whole_scenarios())]
     assert ours == list(theirs["aggregate"].values()) == [66.7, 40.0]

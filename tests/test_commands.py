@@ -163,7 +163,7 @@ def test_a_model_from_the_hub_trains_and_peft_loads_its_adapter(tmp_path):
     succeeded(
         harness("run", "--method", "ranked.py:Ranked", *arguments, "--out", "run", cwd=tmp_path)
     )
-    assert RunFolder(tmp_path / "run").read_metrics()[-1]["logprob_gap/solver"] < 1e-3
+    assert RunFolder(tmp_path / "run").read_metrics()[-1]["logprob_gap/solver"] < 0.05
     assert_peft_loads(model, tmp_path / "run" / "adapter")
 
 

@@ -3,7 +3,7 @@ import pytest
 
 from harness import Episode, HarnessError, StopReason, Task
 from harness.evaluation.protocol import subset
-from harness.evaluation.score_file import read_scores, write_scores
+from harness.evaluation.score_file import read_scores, score_row, write_scores
 from harness.evaluation.statistics import rate
 
 GRID = np.array([[1, 1, 0, 1], [0, 0, 0, 1], [0, 1, 0, 1]])
@@ -82,7 +82,8 @@ def test_scenarios_count_within_a_pass_and_a_failures_score_as_zero(tmp_path):
         for stop in [StopReason.SUCCESS if score == 100 else StopReason.ENVIRONMENT]
     ]
     labels = {"method": "m", "env": "e", "split": "test", "seed": 0}
-    write_scores(tmp_path / "scores.csv", labels, episodes, 2)
+    rows = [labels | score_row(episode, n % 2) for n, episode in enumerate(episodes)]
+    write_scores(tmp_path / "scores.csv", rows)
     (scores,) = read_scores(tmp_path / "scores.csv")
     assert (rate(scores).mean, rate(scores.whole_scenarios()).mean) == (62.5, 25)
     assert rate(scores.partial_credit()).mean == pytest.approx(560 / 8)

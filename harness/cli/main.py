@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import signal
 import sys
 from pathlib import Path
+from types import FrameType
 from typing import Annotated
 
 import typer
@@ -24,6 +26,7 @@ from harness.cli.options import (
 from harness.core.errors import HarnessError
 from harness.envs.base import Environment, Finding
 from harness.experiment import api
+from harness.experiment.cells import end_with_sweep
 from harness.experiment.config import environment_from, resolve
 from harness.experiment.launch import lead
 from harness.experiment.layers import parse_assignments
@@ -263,9 +266,17 @@ def _show(finding: Finding, failure: str) -> bool:
     return finding.ok
 
 
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    """As Ctrl-C does, so that workers are stopped and temporary files removed."""
+    handler = signal.getsignal(signal.SIGINT)
+    (handler if callable(handler) else signal.default_int_handler)(number, frame)
+
+
 def main() -> None:
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     lead()
+    signal.signal(signal.SIGTERM, _interrupt)
+    end_with_sweep()
     try:
         app()
     except (HarnessError, OSError, UnicodeError) as error:

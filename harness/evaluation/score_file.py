@@ -28,27 +28,24 @@ _NOT_MEASURES = {
 _SUCCESS = {"1": 1, "1.0": 1, "1,0": 1, "true": 1, "0": 0, "0.0": 0, "0,0": 0, "false": 0}
 
 
-def write_scores(
-    path: Path, labels: Mapping[str, object], episodes: Sequence[Episode], samples: int
-) -> None:
-    """`episodes` go task by task; `labels` are the columns that every row shares."""
-    rows = [
-        {
-            **labels,
-            "task_id": episode.task.id,
-            "sample": index % samples,
-            "success": int(episode.success),
-            "task_type": episode.task.kind,
-            "turns": len(episode.turns),
-            "sampled_tokens": len(episode.sampled) + episode.remote_tokens,
-            "stop": episode.stop,
-            **({} if episode.score is None else {"score": episode.score}),
-            **({"scenario": episode.task.scenario} if episode.task.scenario else {}),
-            **({"apps": " ".join(episode.task.apps)} if episode.task.apps else {}),
-            **episode.task.measures,
-        }
-        for index, episode in enumerate(episodes)
-    ]
+def score_row(episode: Episode, sample: int) -> dict[str, object]:
+    """The columns that differ between episodes."""
+    return {
+        "task_id": episode.task.id,
+        "sample": sample,
+        "success": int(episode.success),
+        "task_type": episode.task.kind,
+        "turns": len(episode.turns),
+        "sampled_tokens": len(episode.sampled) + episode.remote_tokens,
+        "stop": episode.stop,
+        **({} if episode.score is None else {"score": episode.score}),
+        **({"scenario": episode.task.scenario} if episode.task.scenario else {}),
+        **({"apps": " ".join(episode.task.apps)} if episode.task.apps else {}),
+        **episode.task.measures,
+    }
+
+
+def write_scores(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
     text = io.StringIO()
     writer = csv.DictWriter(text, list({column: None for row in rows for column in row}))
     writer.writeheader()

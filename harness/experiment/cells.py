@@ -2,9 +2,12 @@
 
 import asyncio
 import os
+import signal
 import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
+from threading import Thread
 from typing import NamedTuple, Protocol
 
 from harness.experiment.provenance import run_arguments
@@ -12,6 +15,7 @@ from harness.experiment.study import Cell, Study
 from harness.models.locate import NANO
 
 MAX_DEFAULT_JOBS = 8
+_SWEEP = "HARNESS_SWEEP_PID"
 
 
 class Launch(NamedTuple):
@@ -51,7 +55,7 @@ class ThisMachine:
         small = all(c.config.model == NANO and c.config.device == "cpu" for c in study.cells)
         self.jobs = study.settings.jobs or (min(cores, MAX_DEFAULT_JOBS) if small else 1)
         threads = {"OMP_NUM_THREADS": str(max(cores // self.jobs, 1))} if self.jobs > 1 else {}
-        self._environment = threads | dict(os.environ)
+        self._environment = threads | dict(os.environ) | {_SWEEP: str(os.getpid())}
 
     def queue(self, lane: Sequence[Launch]) -> None:
         pass
@@ -71,3 +75,15 @@ class ThisMachine:
             process.terminate()
             await process.wait()
             raise
+
+
+def end_with_sweep() -> None:
+    """In a cell's process: a sweep that is killed cannot stop it."""
+
+    def watch(sweep: int) -> None:
+        while os.getppid() == sweep:
+            time.sleep(0.5)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    if sweep := os.environ.pop(_SWEEP, None):
+        Thread(target=watch, args=[int(sweep)], daemon=True).start()

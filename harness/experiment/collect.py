@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness.core.errors import HarnessError
+from harness.core.faults import recording
 from harness.core.files import write_text
 from harness.core.run_folder import RunFolder
 from harness.core.seeds import derive_seed
@@ -46,7 +47,7 @@ async def collect(
     tasks = subset(env.tasks(env.splits.train), size)
     manifest = await describe(config, env, tasks, has_model=not scripted)
     manifest["config"]["collect"] = {"scripted": scripted, "attempts": attempts}
-    with claim(folder, manifest):
+    with claim(folder, manifest), recording(folder.faults):
         if folder.actions.exists():
             pass
         elif scripted:
@@ -75,7 +76,8 @@ async def _try(
         with progress(f"Attempt {attempt}", len(tasks)) as advance:
             for batch in (tasks[n : n + BATCH] for n in range(0, len(tasks), BATCH)):
                 seeds = [derive_seed(seed, "collect", task.id, attempt) for task in batch]
-                for episode in await loop.run_all(list(map(Brief, batch)), seeds, policy, advance):
+                briefs = list(map(Brief, batch))
+                for episode in await loop.run_all(briefs, seeds, policy, lambda *_: advance()):
                     lost += [] if episode.success else [episode.task]
                     yield episode
         if not (tasks := lost):

@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from math import isfinite
 from random import Random
 from statistics import fmean
 from typing import Any, NamedTuple, TypeVar
@@ -14,6 +15,7 @@ from harness.envs.base import StateModel
 from harness.experiment.budget import Budget, Spent
 from harness.experiment.method import SOLVER
 from harness.experiment.runtime import Runtime
+from harness.experiment.symptoms import all_collapsed, unreadable_replies
 
 T = TypeVar("T")
 
@@ -42,6 +44,7 @@ class StepContext:
         self.prompts = self._env.prompts
         self.sampled: list[tuple[str, Episode]] = []
         self.demonstration_tokens = 0
+        self.symptoms: dict[str, str | None] = {}
         self.metrics: dict[str, float] = {}
         self.records: defaultdict[str, list[Mapping[str, object]]] = defaultdict(list)
 
@@ -84,6 +87,8 @@ class StepContext:
             episodes = await self._runtime.agent.run_all(repeated, seeds, policy)
             self.sampled += [(adapter, episode) for episode in episodes]
             self._briefs += repeated
+        if own := [episode for name, episode in self.sampled if name == adapter]:
+            self.diagnose(f"replies of the {adapter}", unreadable_replies(own))
         groups = [episodes[n * count : (n + 1) * count] for n in range(len(briefs))]
         for brief, group in zip(briefs, groups, strict=True):
             if adapter == SOLVER and not (brief.plan or brief.probe):
@@ -97,6 +102,9 @@ class StepContext:
             return
         rewards = [reward for group in groups for reward in group.rewards]
         episodes = [episode for group in groups for episode in group.episodes]
+        for reward in (reward for reward in rewards if not isfinite(reward)):
+            raise HarnessError(f"A reward of the {adapter} is {reward}, so the step was not taken.")
+        self.diagnose(f"groups of the {adapter}", all_collapsed(adapter, groups))
         self._rewards.update(zip(map(id, episodes), rewards, strict=True))
         self._runtime.make_room()
         metrics = {
@@ -115,6 +123,9 @@ class StepContext:
 
     def log(self, metrics: Mapping[str, float]) -> None:
         self.metrics.update({name: float(value) for name, value in metrics.items()})
+
+    def diagnose(self, subject: str, symptom: str | None) -> None:
+        self.symptoms[subject] = symptom
 
     def record(self, kind: str, record: Mapping[str, object]) -> None:
         self.records[_checked(kind)].append(record)

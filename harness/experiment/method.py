@@ -62,6 +62,9 @@ class Context(Protocol):
     def log(self, metrics: Mapping[str, float]) -> None:
         """Add to this step's metrics. Names that share a `prefix/` share a plot."""
 
+    def diagnose(self, subject: str, symptom: str | None) -> None:
+        """What is amiss in this step, if anything. One that lasts three steps is a warning."""
+
     def record(self, kind: str, record: Mapping[str, object]) -> None:
         """Store JSON beside this step's episodes."""
 

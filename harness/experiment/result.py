@@ -55,6 +55,9 @@ def read_result(folder: RunFolder) -> Result:
         lines += [
             f"{final.cut_short} of {final.success.size} episodes failed by reaching {limits}."
         ]
+    if folder.faults.exists():
+        faults = folder.faults.read_bytes().count(b"\n")
+        lines += [f"Faults retried, none of them scored: {faults}. See {folder.faults}"]
     lines += [f"Report: {folder.report}"]
 
     warnings = [

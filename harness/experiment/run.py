@@ -1,29 +1,24 @@
 """A run from start to finish: evaluate the base, train, evaluate the result, report."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from harness.core.errors import HarnessError
+from harness.core.faults import recording
 from harness.core.files import file_name
 from harness.core.plugins import short_name
 from harness.core.run_folder import RunFolder
 from harness.core.stored_run import identity
-from harness.core.types import Task
 from harness.envs.base import Environment
-from harness.evaluation.protocol import grid, subset
-from harness.evaluation.score_file import write_scores
+from harness.evaluation.protocol import subset
 from harness.experiment.config import Config
 from harness.experiment.launch import lead
 from harness.experiment.manifest import claim, describe
 from harness.experiment.memory import estimate_memory, require_fit
 from harness.experiment.method import SOLVER
 from harness.experiment.players import open_player
-from harness.experiment.progress import progress
 from harness.experiment.reuse import Donors
+from harness.experiment.scoring import Scorer
 from harness.reporting.report import write_report
-from harness.rollout.loop import AgentLoop, Policy
 from harness.sampling.vllm.launch import require_vllm
 
 
@@ -68,8 +63,8 @@ async def _run(
     default = (within or Path("runs")) / file_name(f"{name}-{identity(manifest)}")
 
     folder = RunFolder(out or default)
-    with claim(folder, manifest):
-        scorer = _Scorer(config, tasks, manifest, folder)
+    with claim(folder, manifest), recording(folder.faults):
+        scorer = Scorer(config, tasks, manifest, folder)
         donors = Donors(reuse, folder, manifest)
         donors.give_base_scores()
         if folder.scores.exists():
@@ -79,12 +74,14 @@ async def _run(
         else:
             async with open_player(config, env, folder) as (agent, policy):
                 await scorer.score(agent, policy, final=True)
+        for journal in folder.episodes.glob("unfinished-*"):  # of a kill just after its scores
+            journal.unlink()
         write_report([folder.path], folder.report.parent, for_paper=False)
     return folder
 
 
 async def _train_and_score(
-    config: Config, env: Environment, scorer: "_Scorer", donors: Donors
+    config: Config, env: Environment, scorer: Scorer, donors: Donors
 ) -> None:
     from harness.experiment.runtime import Runtime
     from harness.experiment.training_loop import TrainingLoop
@@ -99,44 +96,3 @@ async def _train_and_score(
         if config.stages:
             await TrainingLoop(runtime, scorer.folder, donors).train()
         await scorer.score(runtime.agent, runtime.policy(SOLVER, temperature), final=True)
-
-
-@dataclass(frozen=True)
-class _Scorer:
-    config: Config
-    tasks: Sequence[Task]
-    manifest: Mapping[str, Any]
-    folder: RunFolder
-
-    async def score(self, agent: AgentLoop, policy: Policy, *, final: bool) -> None:
-        config, tasks, manifest, folder = self.config, self.tasks, self.manifest, self.folder
-        name = manifest["label"] if final else "base"
-        briefs, seeds = grid(
-            [agent.env.measured(task) for task in tasks], config.eval.samples, config.seed
-        )
-        with progress(f"Evaluating {name}", len(briefs)) as advance:
-            episodes = await agent.run_all(briefs, seeds, policy, advance)
-        if not any(episode.turns for episode in episodes):
-            raise HarnessError(
-                f"No prompt fits in the model's context, or in agent.max_context "
-                f"({agent.settings.max_context})."
-            )
-        protocol = (
-            f"tasks={len(tasks)}/{manifest['split_size']} turns={agent.max_turns} "
-            f"reply={config.agent.max_reply_tokens} context={agent.settings.max_context} "
-            f"temperature={config.eval.temperature:g} prompts={manifest['hashes']['prompts'][:8]} "
-            f"{agent.env.protocol}"
-        ).strip()
-        labels = {
-            "method": name,
-            "env": short_name(config.env),
-            "split": config.eval.split,
-            "seed": config.seed,
-            "model": Path(config.model).name if Path(config.model).is_absolute() else config.model,
-            "protocol": protocol,
-        }
-        transcripts = (episode.transcript() for episode in episodes)
-        folder.write_records("eval", "final" if final else "base", transcripts)
-        write_scores(
-            folder.scores if final else folder.base_scores, labels, episodes, config.eval.samples
-        )

@@ -2,16 +2,13 @@
 
 import asyncio
 import json
-import os
 import shutil
 import time
 from collections.abc import AsyncIterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import fmean
-from typing import Any, BinaryIO
-
-from torch.utils.tensorboard import SummaryWriter
+from typing import Any
 
 from harness.core.errors import HarnessError
 from harness.core.files import atomic
@@ -21,9 +18,11 @@ from harness.evaluation.protocol import grid, subset
 from harness.experiment.budget import Budget, Spent
 from harness.experiment.context import Position, StepContext
 from harness.experiment.method import SOLVER, Method
+from harness.experiment.metrics_log import MetricsLog
 from harness.experiment.progress import progress
 from harness.experiment.reuse import Donors, SharedStages
 from harness.experiment.runtime import Runtime
+from harness.experiment.symptoms import Watch
 from harness.models.locate import weights_hash
 
 STATE = "state.json"
@@ -36,13 +35,13 @@ class _Saved:
     stage_step: int = 0
     previous_stage: int | None = None
     """The last one before this that took a step."""
-    metrics_bytes: int = 0
-    cost: dict[str, float] = field(default_factory=dict)
+    last_row: dict[str, float] = field(default_factory=dict)
+    """Of the metrics, with the cost so far."""
     method: dict[str, Any] = field(default_factory=dict)
 
     @property
     def spent(self) -> Spent:
-        tokens, seconds = (self.cost.get(f"cost/{name}", 0) for name in ("tokens", "seconds"))
+        tokens, seconds = (self.last_row.get(f"cost/{name}", 0) for name in ("tokens", "seconds"))
         return {"steps": self.step, "tokens": tokens, "seconds": seconds}
 
 
@@ -52,12 +51,15 @@ class TrainingLoop:
         self._config = config = runtime.config
         self._folder = folder
         self._budget = Budget.of(steps=config.steps, **config.budget.model_dump())
-        self._saved = _Saved()
+        self._saved, self._watch = _Saved(), Watch()
         start = config.start()
         self._origin = [weights_hash(start.adapter)] if start else []
         """Part of each seed, so that a stage does not repeat the draws of the one before."""
         if latest := max(folder.checkpoints.glob("step-*"), default=None):
-            self._saved = _Saved(**json.loads((latest / STATE).read_bytes()))
+            try:
+                self._saved = _Saved(**json.loads((latest / STATE).read_bytes()))
+            except (ValueError, TypeError) as error:
+                raise HarnessError(f"{latest / STATE} is damaged: {error}") from None
             self._restart()
             runtime.learner.load(latest)
         self._shared = None if latest else donors.give_stages()
@@ -71,39 +73,26 @@ class TrainingLoop:
         def done() -> int:
             return round(total * self._budget.progress(saved.spent))
 
-        with (
-            self._folder.metrics.open("ab") as log,
-            SummaryWriter(
-                self._folder.tensorboard, purge_step=saved.step and saved.step + 1
-            ) as board,
-            progress(
-                "Training" if by_steps else "Training (% of budget)", total, done()
-            ) as advance,
-        ):
-            log.truncate(saved.metrics_bytes)
-            for row in self._skip(self._shared) if self._shared else ():
-                self._write(row, log, board)
+        log = MetricsLog(self._folder, saved.step + 1 if saved.step else 0, saved.last_row)
+        for row in self._skip(self._shared) if self._shared else ():
+            log.add(row)
+        title = "Training" if by_steps else "Training (% of budget)"
+        with progress(title, total, done()) as advance:
             async for metrics in self._rows():
-                self._write({"step": saved.step} | metrics, log, board)
+                saved.last_row = {"step": saved.step} | metrics
+                log.add(saved.last_row)
                 if saved.step:
                     self._checkpoint()
                     advance(_status(metrics), done())
+        self._prune()
         self._export(self._folder.adapter)
-
-    def _write(self, row: dict[str, float], log: BinaryIO, board: SummaryWriter) -> None:
-        for name in (name for name in row if name != "step"):
-            board.add_scalar(name, row[name], row["step"])
-        board.flush()
-        self._saved.metrics_bytes += log.write(f"{json.dumps(row)}\n".encode())
-        log.flush()
-        os.fsync(log.fileno())
 
     def _skip(self, shared: SharedStages) -> list[dict[str, float]]:
         """Stand at the end of the stages that another run has given."""
         saved, last = self._saved, shared.metrics[-1]
         saved.step = int(last["step"])
         saved.stage = saved.previous_stage = shared.last
-        saved.cost = {name: amount for name, amount in last.items() if name.startswith("cost/")}
+        saved.last_row = last
         self._restart()
         return shared.metrics
 
@@ -159,11 +148,12 @@ class TrainingLoop:
         }
         if not spent["cost/tokens"] and budget.bounds.keys() == {"tokens"}:
             raise HarnessError(f"Step {saved.step} cost no tokens, so the run needs --steps too.")
-        saved.cost = {name: saved.cost.get(name, 0) + amount for name, amount in spent.items()}
+        saved.last_row = {name: saved.last_row.get(name, 0) + n for name, n in spent.items()}
+        self._watch.see(context.symptoms)
         context.records["train"] += context.transcripts()
         for kind, records in context.records.items():
             self._folder.write_records(kind, f"{saved.step:06}", records)
-        return context.metrics | saved.cost
+        return context.metrics | saved.last_row
 
     def _curve_points_passed(self, stage: Budget) -> int:
         points = self._config.eval.curve_points
@@ -185,12 +175,14 @@ class TrainingLoop:
             shutil.rmtree(destination, ignore_errors=True)
 
     def _checkpoint(self) -> None:
-        older = list(self._folder.checkpoints.glob("step-*"))
         with atomic(self._folder.checkpoints / f"step-{self._saved.step:06}") as path:
             path.mkdir()
             self._runtime.learner.save(path)
             (path / STATE).write_text(json.dumps(asdict(self._saved)))
-        for path in older:
+        self._prune()
+
+    def _prune(self) -> None:
+        for path in sorted(self._folder.checkpoints.glob("step-*"))[:-1]:
             shutil.rmtree(path)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from peft import LoraConfig, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from transformers.pytorch_utils import Conv1D
 
 from harness.core.errors import HarnessError
@@ -87,7 +87,7 @@ class Adapters:
         config = self._peft.peft_config[_key(name)]
         config.base_model_name_or_path = self.backbone.model.name_or_path
         config.save_pretrained(str(folder))
-        save_file(self._weights(name), folder / WEIGHTS, metadata={"format": "pt"})
+        (folder / WEIGHTS).write_bytes(save(self._weights(name), metadata={"format": "pt"}))
 
     def load(self, name: str, folder: Path) -> None:
         self.add(name)

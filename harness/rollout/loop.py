@@ -50,7 +50,7 @@ class AgentLoop:
         briefs: Sequence[Brief],
         seeds: Sequence[int],
         policy: Policy,
-        on_episode: Callable[[], None] = lambda: None,
+        on_episode: Callable[[int, Episode], None] = lambda *_: None,
     ) -> list[Episode]:
         """The episodes, in the order of their briefs."""
         waiting = enumerate(zip(briefs, seeds, strict=True))
@@ -59,7 +59,7 @@ class AgentLoop:
         async def work() -> None:
             for index, (brief, seed) in waiting:
                 finished[index] = await self.run(brief, seed, policy)
-                on_episode()
+                on_episode(index, finished[index])
 
         limit = min(self.settings.concurrency, self.env.max_sessions or len(briefs))
         try:

@@ -7,7 +7,7 @@ from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor
 
 from harness.core.errors import HarnessError
@@ -144,7 +144,7 @@ class Learner:
             self.adapters.save(name, folder / name)
             state = self._optimizer(name).state_dict()["state"]
             tensors = {f"{i}/{key}": t for i, part in state.items() for key, t in part.items()}
-            save_file(tensors, folder / name / OPTIMIZER)
+            (folder / name / OPTIMIZER).write_bytes(save(tensors))
 
     def load(self, folder: Path) -> None:
         self._load(sorted(folder.glob(f"*/{OPTIMIZER}")))
@@ -229,11 +229,13 @@ class Learner:
     @_on_every_rank
     def _step(self, adapter: str) -> dict[str, float]:
         optimizer = self._optimizer(adapter)
-        parameters = self.adapters.parameters(adapter).values()
+        parameters = list(self.adapters.parameters(adapter).values())
         norm = torch.nn.utils.clip_grad_norm_(parameters, self.settings.max_grad_norm)
         if not norm.isfinite():
             raise HarnessError("The gradient is not finite, so the step was not taken.")
         optimizer.step()
+        if not torch.nn.utils.get_total_norm(parameters).isfinite():
+            raise HarnessError("A step left weights that are not finite. Lower the learning rate.")
         optimizer.zero_grad()
         self.adapters.changed(adapter)
         return {"grad_norm": float(norm)}

@@ -1,0 +1,121 @@
+"""Scores a policy on a run's tasks. Each finished episode is kept at once, for a resume."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from harness.core.errors import HarnessError
+from harness.core.plugins import short_name
+from harness.core.run_folder import RunFolder
+from harness.core.types import Episode, Task
+from harness.evaluation.protocol import grid
+from harness.evaluation.score_file import score_row, write_scores
+from harness.evaluation.scores import BASE
+from harness.experiment.config import Config
+from harness.experiment.progress import progress
+from harness.experiment.symptoms import unreadable_replies, warn
+from harness.rollout.loop import AgentLoop, Policy
+
+
+@dataclass(frozen=True)
+class Scorer:
+    config: Config
+    tasks: Sequence[Task]
+    manifest: Mapping[str, Any]
+    folder: RunFolder
+
+    async def score(self, agent: AgentLoop, policy: Policy, *, final: bool) -> None:
+        folder, label = self.folder, "final" if final else BASE
+        name = self.manifest["label"] if final else BASE
+        journal = _Journal(folder.episodes / f"unfinished-{label}.jsonl")
+        played = await self._play(agent, policy, journal, f"Evaluating {name}")
+        if not any(entry["row"]["turns"] for entry in played):
+            journal.path.unlink()
+            if not any(folder.episodes.iterdir()):  # so that the mended run may take the folder
+                folder.episodes.rmdir()
+            raise HarnessError(
+                f"No prompt fits in the model's context, or in agent.max_context "
+                f"({agent.settings.max_context})."
+            )
+        folder.write_records("eval", label, (entry["transcript"] for entry in played))
+        labels = self._labels(agent, name)
+        rows = [labels | entry["row"] for entry in played]
+        write_scores(folder.scores if final else folder.base_scores, rows)
+        journal.path.unlink()
+
+    async def _play(
+        self, agent: AgentLoop, policy: Policy, journal: "_Journal", title: str
+    ) -> list[dict[str, Any]]:
+        config, samples = self.config, self.config.eval.samples
+        briefs, seeds = grid([agent.env.measured(t) for t in self.tasks], samples, config.seed)
+        # A CPU's rounding depends on which episodes share a batch. So that a resumed run repeats
+        # an unbroken one, it plays them in fixed rounds, and an unfinished round again.
+        every, size = range(len(briefs)), config.agent.concurrency
+        waiting: list[Sequence[int]] = [[n for n in every if n not in journal.entries]]
+        if (
+            config.device == "cpu"
+            and config.sampler.engine == "embedded"
+            and not config.endpoint.url
+        ):
+            waiting = [
+                every[n * size : (n + 1) * size] for n in sorted({n // size for n in waiting[0]})
+            ]
+
+        with progress(title, len(briefs), len(briefs) - sum(map(len, waiting))) as advance:
+
+            def keep(numbers: Sequence[int], position: int, episode: Episode) -> None:
+                row = score_row(episode, numbers[position] % samples)
+                journal.add(numbers[position], {"row": row, "transcript": episode.transcript()})
+                advance()
+
+            for numbers in waiting:
+                cells = [briefs[n] for n in numbers], [seeds[n] for n in numbers]
+                episodes = await agent.run_all(*cells, policy, partial(keep, numbers))
+                if numbers is waiting[0] and (symptom := unreadable_replies(episodes)):
+                    warn(symptom)
+        return [journal.entries[n] for n in every]
+
+    def _labels(self, agent: AgentLoop, name: str) -> dict[str, object]:
+        config, manifest = self.config, self.manifest
+        protocol = (
+            f"tasks={len(self.tasks)}/{manifest['split_size']} turns={agent.max_turns} "
+            f"reply={config.agent.max_reply_tokens} context={agent.settings.max_context} "
+            f"temperature={config.eval.temperature:g} prompts={manifest['hashes']['prompts'][:8]} "
+            f"{agent.env.protocol}"
+        )
+        return {
+            "method": name,
+            "env": short_name(config.env),
+            "split": config.eval.split,
+            "seed": config.seed,
+            "model": Path(config.model).name if Path(config.model).is_absolute() else config.model,
+            "protocol": protocol.strip(),
+        }
+
+
+class _Journal:
+    """A line for each finished episode, in the order of their ends."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.entries: dict[int, dict[str, Any]] = {}
+        if not path.exists():
+            return
+        with path.open("rb+") as file:
+            whole = 0
+            for line in file:
+                try:
+                    number, self.entries[number] = json.loads(line[: line.index(b"\n")])
+                except ValueError:  # torn by a kill, a full disk or a loss of power
+                    break
+                whole += len(line)
+            file.truncate(whole)
+
+    def add(self, number: int, entry: dict[str, Any]) -> None:
+        self.entries[number] = entry
+        self.path.parent.mkdir(exist_ok=True)
+        with self.path.open("a") as file:
+            file.write(f"{json.dumps([number, entry])}\n")
