@@ -28,8 +28,10 @@ async def take(runtime, step, seed):
     """The episodes that it sampled, and its tokens."""
     if not runtime.config.stages:
         env = runtime.agent.env
-        episodes = grid(env.tasks(env.splits.validation), 4, seed)
-        played = await runtime.agent.run_all(*episodes, runtime.policy(SOLVER))
+        briefs, seeds = grid(env.tasks(env.splits.validation), 4, seed)
+        played, size = [], runtime.config.agent.concurrency
+        for part in (slice(n, n + size) for n in range(0, len(briefs), size)):  # as scoring does
+            played += await runtime.agent.run_all(briefs[part], seeds[part], runtime.policy(SOLVER))
         return len(played), sum(len(episode.sampled) for episode in played)
     context = StepContext(runtime, Position(step, seed, Budget.of(steps=100), {"steps": step}), {})
     await runtime.config.stages[0].build().step(context)
