@@ -108,6 +108,15 @@ def test_a_run_that_is_all_anothers_first_stage_takes_no_step(tmp_path):
     assert again.cost == StoredRun(RunFolder(chain.folder)).cost and len(again.commands) == 2
 
 
+def test_runs_in_the_default_folder_share_their_base_evaluation(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    settings = {"eval": {"tasks": 2, "curve_points": 0}, "agent.max_turns": 5}
+    base = api.evaluate(model="nano", settings=settings)
+    assert "Evaluating base" in capsys.readouterr().err
+    trained = api.run("sft", steps=1, settings=settings | {"sft.demonstrations_per_step": 2})
+    assert "Evaluating base" not in capsys.readouterr().err and trained.base == base.success
+
+
 def keys(method="sft+zero_rl", steps=10, **settings):
     config = resolve(api.experiment.api.flags(settings, method=method, steps=steps))
     manifest = {"config": config.model_dump(mode="json"), "hashes": {}}

@@ -65,12 +65,13 @@ async def _run(
     folder = RunFolder(out or default)
     with claim(folder, manifest), recording(folder.faults):
         scorer = Scorer(config, tasks, manifest, folder)
-        donors = Donors(reuse, folder, manifest)
-        donors.give_base_scores()
+        # Unasked, only in our own folder, and not where a plug-in may rest on unhashed files.
+        own = not out and f"code.{short_name(config.env)}" not in manifest["hashes"]
+        Donors(reuse or (default.parent if own else None), folder, manifest).give_base_scores()
         if folder.scores.exists():
             pass
         elif config.stages or config.start_from:
-            await _train_and_score(config, env, scorer, donors)
+            await _train_and_score(config, env, scorer, Donors(reuse, folder, manifest))
         else:
             async with open_player(config, env, folder) as (agent, policy):
                 await scorer.score(agent, policy, final=True)
