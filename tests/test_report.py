@@ -116,7 +116,7 @@ def test_the_main_table_agrees_with_the_episodes(study):
     for method in METHODS:
         (row,) = behind(out, "tables/main", method=method)
         all_of = episodes(runs[method])
-        passes = [percent(group) for group in grouped(all_of, "sample")]
+        passes = [percent(group) for group in grouped(all_of, "seed", "sample")]
         scenarios = grouped(all_of, "seed", "sample", "scenario")
         expected = {
             "seeds": 3,

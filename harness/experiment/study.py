@@ -13,7 +13,7 @@ from harness.core.files import file_name
 from harness.core.plugins import installed, short_name
 from harness.core.settings import Settings
 from harness.experiment.config import Config, resolve
-from harness.experiment.layers import Layer, listed, matches, merge, read_file, validate
+from harness.experiment.layers import Layer, listed, matches, merge, profile, read_file, validate
 from harness.experiment.stages import method_label
 
 MAX_CELLS = 10_000
@@ -59,7 +59,7 @@ def read_study(path: Path, methods: Sequence[str], overrides: Layer) -> Study:
         raise HarnessError(f'{path} names no methods, as in methods = ["zero_rl"].')
     own = {key: table.pop(key) for key in StudySettings.model_fields if key in table}
     settings = validate(StudySettings, own)
-    envs = settings.envs or [resolve({"method": "base"}, table).env]
+    envs = settings.envs or [profile(table)["env"]]
     for method in sorted(set(methods) - set(settings.methods)):
         raise unknown("method of this study", method, settings.methods)
     overlays = [_overlay(when, settings.methods, envs) for when in settings.when]
@@ -96,14 +96,22 @@ def _layers(
             if matches(match, layer):
                 layer = merge(layer, overlay)
         seeds = validate(StudySettings, {"methods": [method], "seeds": layer.pop("seeds")}).seeds
+        # A run knows the tables of installed plug-ins, but not those of other cells' files.
+        others = _classes(*settings.methods, *envs) - _classes(method, env)
+        layer = {key: value for key, value in layer.items() if key not in others}
         yield from ((layer, seed) for seed in seeds)
+
+
+def _classes(*names: object) -> set[str]:
+    """Those that are named as FILE.py:ClassName."""
+    return set(re.findall(r"\.py:(\w+)", str(names)))
 
 
 def _refuse_mistyped(table: Layer) -> None:
     """A study's own keys. The rest are judged as the settings of a run."""
     own = StudySettings.model_fields.keys()
-    named = re.findall(r"\.py:(\w+)", str([table.get("methods"), table.get("envs")]))
-    plugins = installed("method").names | installed("environment").names | set(named)
+    named = _classes(table.get("methods"), table.get("envs"))
+    plugins = installed("method").names | installed("environment").names | named
     known = {*own, *Config.model_fields, *plugins, *_AXES}
     for key in sorted(table.keys() - known):
         meant = nearest(key, known) or key
