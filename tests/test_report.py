@@ -16,6 +16,7 @@ from scipy import stats
 
 from harness.core.errors import HarnessError
 from harness.evaluation.statistics import ONE_SEED
+from harness.experiment.layers import merge
 from harness.reporting.paths import without_folders
 from harness.reporting.report import sections, write_report
 from harness.reporting.report.styles import method_styles
@@ -67,7 +68,7 @@ def bare(path, wins, *, tasks=100, seeds=1, samples=1, env="maze"):
 
 
 def edit_manifest(folder, **changes):
-    folder.manifest.write_text(json.dumps(folder.read_manifest() | changes))
+    folder.manifest.write_text(json.dumps(merge(folder.read_manifest(), changes)))
 
 
 def page_of(sources, out):

@@ -113,7 +113,7 @@ def test_a_chain_equals_its_stages_run_one_from_the_other(chain, tmp_path):
         second = run("zero_rl", tmp_path / str(number), steps=2, start_from=start)
         assert weights_hash(second.folder / "adapter") == weights_hash(chain.folder / "adapter")
         assert rows(second.folder / "scores.csv") == rows(chain.folder / "scores.csv")
-        assert second.base == chain.base and "not counting the adapter" in second.summary
+        assert second.base == chain.base and "cost    4 steps" in second.summary
     assert chain.metrics[3]["kl/solver"] == 0 < chain.metrics[4]["kl/solver"]
     drawn = [RunFolder(chain.folder).read_records("train", f"00000{n}")[0] for n in (1, 3)]
     assert drawn[0]["task_id"] != drawn[1]["task_id"]

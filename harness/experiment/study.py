@@ -90,6 +90,7 @@ def _layers(
     envs: Sequence[str],
 ) -> Iterator[tuple[Layer, int]]:
     """Each cell's settings and seed."""
+    classes = _classes(*settings.methods, *envs)
     for method, env in product(methods, envs):
         layer = table | {"method": method, "env": env, "seeds": settings.seeds}
         for match, overlay in overlays:
@@ -97,7 +98,7 @@ def _layers(
                 layer = merge(layer, overlay)
         seeds = validate(StudySettings, {"methods": [method], "seeds": layer.pop("seeds")}).seeds
         # A run knows the tables of installed plug-ins, but not those of other cells' files.
-        others = _classes(*settings.methods, *envs) - _classes(method, env)
+        others = classes - _classes(method, env)
         layer = {key: value for key, value in layer.items() if key not in others}
         yield from ((layer, seed) for seed in seeds)
 
