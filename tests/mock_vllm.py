@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -55,12 +56,13 @@ class Server(ThreadingHTTPServer):
             return self.complete(body)
         if path == "/v1/load_lora_adapter":
             if self.asleep or body["lora_name"] in self.adapters:
-                return 400, "asleep, or it has already been loaded"
+                return 400, "asleep" if self.asleep else "It has already been loaded."
             if not Path(body["lora_path"], "adapter_config.json").exists():
                 return 404, "No adapter found"
             self.adapters[body["lora_name"]] = body["lora_path"]
         elif path == "/v1/unload_lora_adapter":
-            del self.adapters[body["lora_name"]]
+            if not self.adapters.pop(body["lora_name"], None):
+                return 404, "It cannot be found."
         elif path in ("/sleep?level=1", "/wake_up"):
             self.asleep = path != "/wake_up"
         elif path not in ("/v1/models", "/health"):
@@ -95,6 +97,7 @@ def main():
             journal.write(json.dumps([path, server.server_port, body]) + "\n")
 
     server.note = note
+    tempfile.mkstemp()  # as vLLM leaves its sockets
     engine = subprocess.Popen(["sleep", "600"])
     variables = {k: v for k, v in os.environ.items() if k in os.environ["MOCK_VARIABLES"].split()}
     started = {"arguments": sys.argv[1:], "variables": variables}

@@ -7,10 +7,12 @@ import subprocess
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
+from zipfile import ZipFile
 
 import pytest
 
 from harness import Brief, Call, HarnessError, StopReason
+from harness.core import downloads
 from harness.envs import conformance
 from harness.envs.appworld import layout, official, runtime
 from harness.envs.appworld.environment import AppWorldSettings
@@ -305,12 +307,16 @@ def served(tmp_path, monkeypatch):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         monkeypatch.setattr(official, "BUNDLE_URL", f"http://127.0.0.1:{server.server_port}/bundle")
         monkeypatch.setenv("APPWORLD_ROOT", str(tmp_path / "root"))
+        monkeypatch.setattr(downloads, "WAITS", [])
         yield tmp_path
         server.shutdown()
 
 
 def test_the_official_path_from_download_to_score(apps, like_the_official, served):
     archive = shutil.make_archive(served / "plain", "zip", like_the_official)
+    with ZipFile(archive, "a") as members:
+        for name in ("../escaped", "data/../../../escaped", served / "escaped"):
+            members.writestr(str(name), "")
     encrypt = (
         "import sys; from appworld.common import constants as c, utils as u; "
         "plain = open(sys.argv[1], 'rb').read(); "
@@ -330,6 +336,7 @@ def test_the_official_path_from_download_to_score(apps, like_the_official, serve
         assert "raise_on_failure=False" in actions[0] and play(env, "like_1", actions)[-1].success
         assert set(env.root.rglob("*")) == files
         assert [path.name for path in env.root.iterdir()] == ["data"]
+        assert not (served / "escaped").exists()
 
 
 def test_bad_data_gets_one_clear_error(served, monkeypatch):
@@ -338,7 +345,7 @@ def test_bad_data_gets_one_clear_error(served, monkeypatch):
     (served / "bundle").write_text("Not a bundle.")
     with pytest.raises(HarnessError, match="Could not unpack"):
         OfficialAppWorld().tasks("train")
-    assert not list((served / "root").iterdir())
+    assert [path.name for path in (served / "root").iterdir()] == [".data.lock"]
     (served / "root/data").mkdir()
     with pytest.raises(HarnessError, match=r"incomplete.*train\.txt"):
         OfficialAppWorld().tasks("train")

@@ -191,17 +191,36 @@ def processes(worker):
     return [pid for _, pid in sorted(found)]
 
 
-def test_an_api_call_that_never_returns_fails_only_its_episode(confined):
+@pytest.mark.parametrize(
+    ("youngest", "blow"),
+    [
+        pytest.param(1, signal.SIGKILL, id="a killed shell"),
+        pytest.param(2, signal.SIGSTOP, id="a hung world", marks=pytest.mark.slow),
+    ],
+)
+def test_what_the_machine_does_to_an_episode_is_not_the_agents(confined, youngest, blow):
     async def run():
-        session = await confined.open(confined.task("birthday_1"))
-        os.kill(processes(confined.pool.workers[-1])[-1], signal.SIGSTOP)  # this episode's world
-        seen = await session.step(DONE)
+        task = confined.task("like_1")
+        session = await confined.open(task)
+        assert " at 0x" in (await session.step("kept = 7\nprint(object())")).text
+        os.kill(processes(confined.pool.workers[-1])[-youngest], blow)
+        seen = [await session.step(code) for code in [*solution(confined, task), "print(kept)"]]
         await session.close()
         return seen
 
-    seen = asyncio.run(run())
-    assert "did not return" in seen.text and seen.done and not seen.success
-    attempt(confined, "pass")
+    *_, last, kept = asyncio.run(run())
+    assert last.success and kept.text == "7\n" and confined.pool.faults == 1
+    confined.pool.faults = 0
+
+
+@pytest.mark.slow
+def test_code_that_always_kills_its_worker_fails_only_its_episode():
+    with AppWorldLite(LiteSettings(confine=False)) as env:
+        actions = solution(env, env.task("like_1"))
+        seen = play(env, "like_1", ["__import__('posix').__dict__['kill'](0, 9)", *actions])
+        assert seen[0].done and "episode is over" in seen[0].text
+        assert not any(each.success for each in seen) and env.pool.faults == 3
+        assert play(env, "like_1", actions)[-1].success
 
 
 def test_no_process_outlives_its_episode_or_the_environment(unconfined):

@@ -11,6 +11,7 @@ import pytest
 
 import harness
 from harness import HarnessError
+from harness.core.faults import recording
 from harness.envs.alfworld.goals import Goal
 from harness.envs.alfworld.player import Player
 from harness.evaluation.protocol import subset
@@ -152,11 +153,14 @@ def test_retry_after_holds_back_every_episode(server, tmp_path, as_date):
 
 def test_faults_are_retried_and_never_scored(server, tmp_path):
     clean = evaluate(server, tmp_path / "clean", 2)
-    faults = [(500, {}, {}), (None, {}, {}), (200, {}, {"error": "upstream"}), (503, {}, "busy")]
+    faults = [(500, {}, {}), (None, {}, {}), (200, {}, {"error": "upstream"}), (503, {}, KEY)]
+    faults.append((200, {}, completion({"content": "Action: lo"}, "abort")))
     server.faults = dict(enumerate(faults, start=len(server.requests) + 2))
-    assert rows(evaluate(server, tmp_path / "faulty", 2).folder / "scores.csv") == rows(
-        clean.folder / "scores.csv"
-    )
+    with recording(tmp_path / "faults"):
+        faulty = evaluate(server, tmp_path / "faulty", 2)
+    assert rows(faulty.folder / "scores.csv") == rows(clean.folder / "scores.csv")
+    counted = (tmp_path / "faults").read_text()
+    assert len(counted.splitlines()) == len(faults) and KEY not in counted
 
 
 def test_an_outage_gives_no_score_and_a_repeat_pays_only_for_the_rest(server, tmp_path):

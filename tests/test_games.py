@@ -8,6 +8,7 @@ from zipfile import ZipFile
 import pytest
 
 from harness import HarnessError
+from harness.core import downloads
 from harness.core.seeds import digest
 from harness.envs.alfworld.goals import TASK_TYPES, Goal, floor_plan
 from harness.envs.alfworld.official import SPLITS, OfficialAlfWorld, OfficialSettings, pinned_tasks
@@ -116,6 +117,7 @@ def test_the_prompt_follows_the_games_syntax(unpacked, monkeypatch, archive, usa
 def release(tmp_path, monkeypatch):
     """Serves a zip of the given members on loopback; gives an environment that would fetch it."""
     (tmp_path / "site").mkdir()
+    monkeypatch.setattr(downloads, "WAITS", [])
     monkeypatch.setenv("ALFWORLD_DATA", str(tmp_path / "data"))
     handler = partial(SimpleHTTPRequestHandler, directory=tmp_path / "site")
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:

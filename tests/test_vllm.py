@@ -3,11 +3,14 @@
 import asyncio
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
 import time
 from collections import Counter
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
@@ -16,6 +19,8 @@ import torch
 
 import harness
 from harness import HarnessError
+from harness.core.faults import recording
+from harness.core.files import scratch
 from harness.core.run_folder import RunFolder
 from harness.core.stored_run import identity
 from harness.experiment import runtime as runtime_module
@@ -26,8 +31,11 @@ from harness.sampling import endpoint
 from harness.sampling.base import Request
 from harness.sampling.settings import SamplerSettings
 from harness.sampling.vllm import launch as launch_module
+from harness.sampling.vllm import process
+from harness.sampling.vllm.in_process import _Engine
 from harness.sampling.vllm.launch import Launch, Lora
 from harness.sampling.vllm.routing import Router
+from harness.sampling.vllm.supervisor import Supervisor
 from harness.training.learner import Learner
 from tests.mock_vllm import ADAPTED, BASE, Server
 
@@ -87,7 +95,10 @@ def journal(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, paths)))
     monkeypatch.setenv("MOCK_JOURNAL", str(path))
     monkeypatch.setenv("MOCK_VARIABLES", " ".join([*TORCHRUN, "VLLM_NO_USAGE_STATS"]))
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    (tmp_path / "tmp").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "tmp"))
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
+    monkeypatch.setattr(process, "cache_folder", lambda: tmp_path)
     return lambda: [json.loads(line) for line in path.read_text().splitlines()]
 
 
@@ -255,24 +266,85 @@ def test_our_servers_sleep_through_each_update_and_end_with_the_run(journal, tmp
         assert start["variables"] == {"VLLM_NO_USAGE_STATS": "1"}
         assert "--host 127.0.0.1" in " ".join(start["arguments"])
         eventually(lambda start=start: have_ended(start["pids"]))
-    assert not [*tmp_path.glob("vllm-*.log"), *tmp_path.glob("run/.partial-*")]
+    assert not [*tmp_path.glob("tmp/*"), *tmp_path.glob("run/.partial-*")]
 
 
-def test_a_server_does_not_outlive_a_killed_run(journal):
+def test_a_server_does_not_outlive_a_killed_run(journal, tmp_path):
     script = (
         "from harness.sampling.vllm.process import *; import os\n"
         "it = ServerProcess({'model': 'm', 'max_model_len': 9}, os.environ, *free_ports(1), 'k')\n"
         "input()"
     )
-    variables = os.environ | {"TMPDIR": str(Path(os.environ["MOCK_JOURNAL"]).parent)}
-    with subprocess.Popen(
-        [sys.executable, "-c", script], stdin=subprocess.PIPE, env=variables
-    ) as run:
+    with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE) as run:
         eventually(journal)
         pids = journal()[0][2]["pids"]
         assert not have_ended(pids)
         run.kill()
     eventually(lambda: have_ended(pids))
+    with scratch() as next_runs:
+        assert list(tmp_path.glob("tmp/*")) == [next_runs]
+
+
+async def ask_around(runtime, fault):
+    """Several requests with an adapter, before and after the fault; then with its next version."""
+    runtime.adapters.add("solver")
+    runtime.adapters.changed("solver")
+    before = await asyncio.gather(*(ask(runtime, n, "solver", [n]) for n in range(6)))
+    fault(runtime)
+    assert await asyncio.gather(*(ask(runtime, n, "solver", [n]) for n in range(6))) == before
+    runtime.adapters.changed("solver")
+    assert (await ask(runtime, 0, "solver")).logprobs[0] == before[0].logprobs[0] == ADAPTED
+
+
+@pytest.mark.parametrize("fault", ["dies", "dies asleep", "hangs"])
+def test_our_server_is_restarted_once_for_a_fault(journal, sampling, tmp_path, monkeypatch, fault):
+    def starts():
+        return [body["pids"] for path, _, body in journal() if path == "started"]
+
+    def strike(runtime):
+        if fault == "dies asleep":
+            runtime.make_room()
+        os.kill(starts()[0][0], signal.SIGSTOP if fault == "hangs" else signal.SIGKILL)
+
+    monkeypatch.setattr(process, "PARTING_SECONDS", 0.2)
+    with recording(tmp_path / "faults"):
+        sampling(partial(ask_around, fault=strike), urls=[], timeout=3 if fault == "hangs" else 60)
+    assert len(starts()) == 2 and (tmp_path / "faults").read_text().count('"the vLLM server') == 1
+    eventually(lambda: all(map(have_ended, starts())))
+    assert not list(tmp_path.glob("tmp/*"))
+
+
+def test_a_server_that_cannot_start_again_ends_the_run(journal, sampling):
+    def strike(runtime):
+        os.kill(journal()[0][2]["pids"][0], signal.SIGKILL)
+        Path(find_spec("vllm").origin).write_text("raise MemoryError('None is left.')")
+
+    with pytest.raises(HarnessError, match=r"status 1.*MemoryError: None is left"):
+        sampling(partial(ask_around, fault=strike), urls=[])
+
+
+@pytest.mark.parametrize("away", [0, 0.5])
+def test_a_named_server_that_restarts_gets_its_adapters_again(sampling, servers, away):
+    def restart(runtime):
+        servers[0].adapters.clear()
+        if away:
+            paths = (COMPLETE, LOAD, "/health", "/v1/models")
+            servers[0].faults.update(dict.fromkeys(paths, (503, "Starting")))
+            threading.Timer(away, servers[0].faults.clear).start()
+
+    sampling(partial(ask_around, fault=restart))
+    assert len(bodies(servers[0], LOAD)) == len(bodies(servers[1], LOAD)) + 1
+    assert not servers[0].adapters
+
+
+def test_an_engine_in_process_that_dies_says_how_to_go_on():
+    class Dead:
+        async def wake_up(self):
+            raise RuntimeError("The engine is dead.")
+
+    waking = Supervisor(_Engine(Dead()), 60).call(lambda engine: engine.wake())
+    with pytest.raises(HarnessError, match=r"engine is dead\. The same command resumes"):
+        asyncio.run(waking)
 
 
 def test_a_server_that_cannot_start_gives_its_cause(journal, sampling, monkeypatch, tmp_path):

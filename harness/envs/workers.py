@@ -3,26 +3,45 @@
 import asyncio
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import threading
 import weakref
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from harness.core.errors import HarnessError
+from harness.core.faults import retrying
+from harness.envs import serving
+from harness.envs.base import Environment
 
 TRIES = 3
 T = TypeVar("T")
+Call: TypeAlias = tuple[Any, ...]
+"""A method's name and its arguments."""
+_FATAL = object()
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 
 class WorkerFault(HarnessError):
     """The engine failed, died or hung. That is never the agent's failure."""
+
+
+class _Stopped(WorkerFault):
+    """Before this call, which is therefore not the cause."""
+
+
+class _EveryTime(WorkerFault):
+    """In this very call, on workers that had answered all before it."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +55,13 @@ class Recipe:
     """Episodes after which a worker is replaced."""
     environment: Mapping[str, str] | None = None
     folder: str | None = None
+    if_fatal: Mapping[str, Any] = field(default_factory=dict)
+    """By method, for those that carry the agent's doing: the result once that has brought down
+    every worker that it was tried on. It must end the episode."""
+    harmless: Call = ()
+    """One of those that must work in a new episode, or else the engine is at fault after all."""
+    is_inert: Callable[[Any], bool] = lambda result: False
+    """Whether a call with this result has changed nothing."""
 
 
 class Worker:
@@ -63,6 +89,8 @@ class Worker:
     def call(self, method: str, *arguments: object) -> Any:
         """After any fault the worker is stopped, since its state is unknown."""
         with self._lock:
+            if not self.stop.alive:
+                raise _Stopped(f"{self._recipe.name} has been stopped.")
             try:
                 self._channel.sendall(f"{json.dumps([method, arguments])}\n".encode())
                 reply = json.loads(self._replies.readline())
@@ -78,9 +106,17 @@ class Worker:
                 raise WorkerFault(f"{self._recipe.name} failed in {method}: {reply['error']}")
         return reply["result"]
 
+    def close(self) -> None:
+        self.stop()
+
     def _last_words(self) -> str:
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 1000))
         return self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+
+
+def keeper(name: str, deadline: float) -> Worker:
+    """A `serving.Keeper`."""
+    return Worker(Recipe(name, [sys.executable, "-I", serving.__file__], deadline, lifetime=1))
 
 
 def _kill(process: subprocess.Popen[bytes]) -> None:
@@ -97,7 +133,8 @@ class Pool:
         self.size = size
         self.workers: list[Worker] = []
         self.faults = 0
-        self._keys = count()
+        self.keys = count()
+        self.closed = False
         self._lock = threading.Lock()
 
     def call(self, method: str, *arguments: object) -> Any:
@@ -118,21 +155,25 @@ class Pool:
         )
 
     def lease(self) -> "Lease":
-        return Lease(self, next(self._keys))
+        return Lease(self)
 
     def close(self) -> None:
-        for worker in self.workers:
-            worker.stop()
+        with self._lock:
+            self.closed = True
+            for worker in self.workers:
+                worker.stop()
 
     def take(self) -> Worker:
         """The least busy of those in service."""
         with self._lock:
+            if self.closed:
+                raise HarnessError(f"{self.recipe.name} has been closed.")
             self.workers = [worker for worker in self.workers if worker.stop.alive]
-            serving = [worker for worker in self.workers if worker.opened < self.recipe.lifetime]
-            if len(serving) < self.size and all(worker.live for worker in serving):
-                serving.append(Worker(self.recipe))
-                self.workers.append(serving[-1])
-            worker = min(serving, key=lambda worker: worker.live)
+            active = [worker for worker in self.workers if worker.opened < self.recipe.lifetime]
+            if len(active) < self.size and all(worker.live for worker in active):
+                active.append(Worker(self.recipe))
+                self.workers.append(active[-1])
+            worker = min(active, key=lambda worker: worker.live)
             worker.opened += 1
             worker.live += 1
             return worker
@@ -147,45 +188,105 @@ class Pool:
 class Lease:
     """One episode's place in a pool. If its worker fails, it is replayed on another."""
 
-    def __init__(self, pool: Pool, key: int) -> None:
+    def __init__(self, pool: Pool) -> None:
         self._pool = pool
-        self._key = key
+        self._recipe = pool.recipe
+        self._key = next(pool.keys)
         self._worker: Worker | None = None
-        self._history: list[tuple[str, tuple[object, ...], Any]] = []
+        self._history: list[tuple[Call, Any]] = []
+        self._seen = 0
+        """How much of the history the worker has."""
+        self._is_lost = False
 
     async def call(self, method: str, *arguments: object) -> Any:
         return await self._pool.run(self.call_now, method, *arguments)
 
     def call_now(self, method: str, *arguments: object) -> Any:
-        result = self.send(method, self._key, *arguments)
-        self._history.append((method, (self._key, *arguments), result))
+        call = (method, *arguments)
+        if self._is_lost or (result := self._answer(call)) is _FATAL:
+            self._is_lost = True
+            return self._recipe.if_fatal[method]
+        if not self._recipe.is_inert(result):
+            self._advance(call, result)
         return result
 
     def send(self, method: str, *arguments: object) -> Any:
-        tries = 0
+        tries = own = 0
         while True:
+            worker = None
             try:
-                return (self._worker or self._restore()).call(method, *arguments)
-            except WorkerFault:
+                worker = self._catch_up()
+                return worker.call(method, *arguments)
+            except _Stopped:
                 self.release()
-                self._pool.faults += 1
-                if (tries := tries + 1) == TRIES:
+            except WorkerFault as fault:
+                self.release()
+                if self._pool.closed:
                     raise
+                self._pool.faults += 1
+                tries, own = tries + 1, own + bool(worker)
+                if tries == TRIES:
+                    raise (_EveryTime if own == TRIES else WorkerFault)(str(fault)) from None
+                retrying(self._recipe.name, str(fault))
 
     def close(self) -> None:
-        if self._worker and self._worker.stop.alive and self._history:
-            with suppress(WorkerFault):
+        if self._worker and self._seen:
+            try:
                 self._worker.call("close", self._key)
+            except _Stopped:
+                pass
+            except WorkerFault as fault:  # its other episodes will be replayed
+                retrying(self._recipe.name, str(fault))
         self.release()
 
     def release(self) -> None:
         if self._worker:
             self._pool.give_back(self._worker)
-        self._worker = None
+        self._worker, self._seen = None, 0
 
-    def _restore(self) -> Worker:
-        self._worker = worker = self._pool.take()
-        for method, arguments, result in self._history:
-            if worker.call(method, *arguments) != result:
-                raise HarnessError(f"{self._pool.recipe.name} did not repeat an episode exactly.")
+    def _answer(self, call: Call) -> Any:
+        try:
+            result = self._send_own(call)
+        except _EveryTime as fault:
+            if call[0] not in self._recipe.if_fatal:
+                raise
+            retrying(self._recipe.name, str(fault))
+            del self._history[1:]
+            self._send_own(self._recipe.harmless)
+            return _FATAL
+        self._seen += not self._recipe.is_inert(result)
+        return result
+
+    def _send_own(self, call: Call) -> Any:
+        return self.send(call[0], self._key, *call[1:])
+
+    def _advance(self, call: Call, result: Any) -> None:
+        self._history.append((call, result))
+
+    def _catch_up(self) -> Worker:
+        self._worker = worker = self._worker or self._pool.take()
+        for (method, *arguments), result in self._history[self._seen :]:
+            if _essence(worker.call(method, self._key, *arguments)) != _essence(result):
+                raise HarnessError(f"{self._recipe.name} did not repeat an episode exactly.")
+            self._seen += 1
         return worker
+
+
+def _essence(result: object) -> str:
+    """An agent's code may print an object's address, which differs in each process."""
+    return _ADDRESS.sub("", json.dumps(result))
+
+
+class PooledEnvironment(Environment):
+    """Its settings have `workers`."""
+
+    @abstractmethod
+    def recipe(self) -> Recipe: ...
+
+    @cached_property
+    def pool(self) -> Pool:
+        return Pool(self.recipe(), self.settings.workers)
+
+    def close(self) -> None:
+        if pool := vars(self).pop("pool", None):
+            pool.close()

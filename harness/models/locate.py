@@ -1,7 +1,9 @@
 """From a model's name to its folder and its identity."""
 
+from functools import partial
 from pathlib import Path
 
+from harness.core.downloads import fetch
 from harness.core.errors import HarnessError
 from harness.core.seeds import digest, file_hash
 
@@ -18,13 +20,8 @@ def model_folder(name: str) -> Path:
     if not folder.is_dir():
         from huggingface_hub import snapshot_download
 
-        try:
-            folder = Path(snapshot_download(name, allow_patterns=_FILES, ignore_patterns="*/*"))
-        except (OSError, ValueError) as error:
-            reason = str(error).strip().partition("\n")[0]
-            raise HarnessError(
-                f"The model {name!r} is not a folder, and could not be downloaded: {reason}"
-            ) from error
+        attempt = partial(snapshot_download, name, allow_patterns=_FILES, ignore_patterns="*/*")
+        folder = Path(fetch(f"the model {name!r}, which is not a folder", attempt))
     if not any(folder.glob("*.safetensors")) or not (folder / "config.json").is_file():
         raise HarnessError(f"The model {name!r} has no config.json with safetensors weights.")
     return folder

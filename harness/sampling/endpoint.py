@@ -16,11 +16,13 @@ from typing import Any
 import aiohttp
 
 from harness.core.errors import HarnessError
+from harness.core.faults import retrying
 from harness.core.seeds import digest
 from harness.sampling.settings import EndpointSettings
 
 FIRST_WAIT, LONGEST_BACKOFF, LONGEST_WAIT = 0.5, 30, 900
 _PASSING = {408, 409, 425, 429, *range(500, 600)} - {501, 505}
+_BROKEN_OFF = ("error", "abort")
 _MENDS = {
     "max_completion_tokens": "try --set endpoint.limit_field=max_completion_tokens. ",
     "top_p": "try --set 'endpoint.omit=[\"top_p\"]'. ",
@@ -35,7 +37,7 @@ class Client:
     def __init__(
         self, http: aiohttp.ClientSession, retries: int, key_variable: str, key: str | None = None
     ) -> None:
-        self._http = http
+        self.http = http
         self._retries = retries
         self._key_variable = key_variable
         self._key = key or os.environ.get(key_variable, "").strip()
@@ -49,20 +51,22 @@ class Client:
     ) -> tuple[int, str]:
         """The status and text of a sound reply, or of a refusal that no repeat would change."""
         headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
+        fault = ""
         for attempt in range(self._retries + 1):
             if attempt:
+                retrying(url, self._without_key(fault))
                 backoff = min(FIRST_WAIT * 2 ** (attempt - 1), LONGEST_BACKOFF)
                 await asyncio.sleep(backoff * random.uniform(0.5, 1))
             while (pause := self._not_before - time.monotonic()) > 0:
                 await asyncio.sleep(pause)
             try:
                 # A redirect would take the transcript to a server that the user never named.
-                async with self._http.request(
+                async with self.http.request(
                     method, url, json=body, headers=headers, allow_redirects=False
                 ) as response:
                     text = await response.text(errors="replace")
             except (aiohttp.ClientError, TimeoutError) as error:
-                fault = str(error) or f"no answer in {self._http.timeout.total or 0:g} s"
+                fault = str(error) or f"no answer in {self.http.timeout.total or 0:g} s"
                 unreachable = isinstance(error, aiohttp.ClientConnectorError)
                 if unreachable and attempt >= 2 and not self._has_answered:  # a mistyped address
                     raise self.failure(url, fault) from None
@@ -81,8 +85,10 @@ class Client:
         raise self.failure(url, f"after {self._retries + 1} tries, {fault}")
 
     def failure(self, url: str, cause: str) -> HarnessError:
-        cause = cause.replace(self._key, "[key]") if self._key else cause
-        return HarnessError(f"{url} failed: {' '.join(cause.split())[:400]}")
+        return HarnessError(f"{url} failed: {' '.join(self._without_key(cause).split())[:400]}")
+
+    def _without_key(self, text: str) -> str:
+        return text.replace(self._key, "[key]") if self._key else text
 
 
 class Endpoint:
@@ -138,7 +144,9 @@ def _completion(text: str) -> dict[str, Any] | None:
     try:
         body = json.loads(text)
         choice = body["choices"][0]
-        sound = isinstance(choice["message"], dict) and choice.get("finish_reason") != "error"
+        sound = (
+            isinstance(choice["message"], dict) and choice.get("finish_reason") not in _BROKEN_OFF
+        )
     except (ValueError, LookupError, TypeError):
         return None
     return {"choices": [choice], "usage": body.get("usage") or {}} if sound else None

@@ -2,18 +2,17 @@
 
 import json
 import os
-import sys
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
 from pydantic import Field
 
+from harness.core.downloads import download, fetch
 from harness.core.errors import HarnessError
-from harness.core.files import atomic
+from harness.core.files import once
 from harness.core.types import Task
 from harness.envs.alfworld.environment import AlfWorld, AlfWorldSettings
 from harness.envs.alfworld.facts import GameError
@@ -21,6 +20,7 @@ from harness.envs.base import Finding, Splits
 
 SPLITS = Splits("train", "valid_seen", "valid_unseen")
 GAME_FILE = "game.tw-pddl"
+_OTHERWISE = "Point ALFWORLD_DATA at a copy, or use --env alfworld_lite."
 
 
 class OfficialSettings(AlfWorldSettings):
@@ -71,8 +71,10 @@ class OfficialAlfWorld(AlfWorld):
         return pinned_tasks(split)
 
     def _require(self, tasks: Sequence[Task]) -> None:
-        if not self._root.exists():
-            _download(self.settings.url, self._root)
+        with once(self._root, "a copy of the ALFWorld games") as made:
+            if made:
+                url = self.settings.url
+                fetch(f"the ALFWorld games from {url}", partial(_download, url, made), _OTHERWISE)
         missing = [task.id for task in tasks if not (self._root / task.id / GAME_FILE).is_file()]
         if missing:
             raise HarnessError(
@@ -90,33 +92,13 @@ def pinned_tasks(split: str) -> tuple[Task, ...]:
     return tuple(Task(f"{split}/{name}", split, name.partition("-")[0]) for name in names)
 
 
-def _download(url: str, root: Path) -> None:
-    import pooch
-    from filelock import FileLock
-
-    root.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(root.with_name("download.lock")), tempfile.TemporaryDirectory() as scratch:
-        if root.exists():
-            return
-        archive = Path(scratch) / "games.zip"
-        print(f"Downloading the ALFWorld games to {root}", file=sys.stderr)
-        try:
-            pooch.HTTPDownloader()(url, archive, None)
-            with ZipFile(archive) as games, atomic(root) as folder:
-                _unpack(games, folder)
-        except (OSError, BadZipFile) as error:
-            raise HarnessError(
-                f"Could not download the ALFWorld games from {url} ({error}). Point "
-                "ALFWORLD_DATA at a copy, or use --env alfworld_lite."
-            ) from error
-
-
-def _unpack(games: ZipFile, folder: Path) -> None:
+def _download(url: str, folder: Path) -> None:
     """Paths come from the pinned lists, so that the archive cannot choose where it writes."""
-    members = {"/".join(name.split("/")[-4:]): name for name in games.namelist()}
-    for task in (task for split in SPLITS for task in pinned_tasks(split)):
-        path = f"{task.id}/{GAME_FILE}"
-        if path not in members:
-            raise BadZipFile(f"it lacks {path}")
-        (folder / task.id).mkdir(parents=True)
-        (folder / path).write_bytes(games.read(members[path]))
+    with ZipFile(download(url, folder.parent)) as games:
+        members = {"/".join(name.split("/")[-4:]): name for name in games.namelist()}
+        for task in (task for split in SPLITS for task in pinned_tasks(split)):
+            path = f"{task.id}/{GAME_FILE}"
+            if path not in members:
+                raise BadZipFile(f"it lacks {path}")
+            (folder / task.id).mkdir(parents=True, exist_ok=True)
+            (folder / path).write_bytes(games.read(members[path]))

@@ -11,20 +11,28 @@ from typing import ClassVar
 from pydantic import Field
 
 from harness.core.errors import HarnessError
+from harness.core.files import once
 from harness.core.settings import Settings
 from harness.core.types import Task
 from harness.envs.appworld import layout, runtime, solutions
 from harness.envs.appworld.prompts import EXECUTE, PROMPTS
-from harness.envs.appworld.protocol import Limits
-from harness.envs.appworld.session import AppWorldSession, Line
+from harness.envs.appworld.protocol import FAILED, Limits
+from harness.envs.appworld.session import AppWorldSession
 from harness.envs.appworld.states import AppWorldStates
-from harness.envs.base import Environment, Finding, NanoRecipe, Session
-from harness.envs.workers import Pool, Recipe
+from harness.envs.base import Finding, NanoRecipe, Session
+from harness.envs.workers import Lease, PooledEnvironment, Recipe
 
 SESSIONS_PER_WORKER = 32
 WORKER_LIFETIME = 5000
 LOADING_SECONDS = 300
 _WORDS = r"```python\n|\n```|\n|\b[A-Z][a-z]+\b|\d+|\w*finish\("
+_LOST = (False, 0.0)
+_BROKEN = {
+    "text": f"{FAILED}That code brought the apps down, so the episode is over.",
+    "completed": True,
+    "wrote": False,
+    "grade": _LOST,
+}
 _UNCONFINED = (
     "It needs Linux 5.13 or later with Landlock enabled, and libseccomp. "
     "The environment's setting confine=false runs the model's code with all your rights."
@@ -40,7 +48,7 @@ class AppWorldSettings(Settings):
     workers: int = Field(1, ge=1, description="Each runs one turn at a time.")
 
 
-class AppWorld(Environment):
+class AppWorld(PooledEnvironment):
     settings_type: ClassVar[type[AppWorldSettings]] = AppWorldSettings
     prompts = PROMPTS
     action = EXECUTE
@@ -81,29 +89,29 @@ class AppWorld(Environment):
             raise HarnessError(
                 f"AppWorld takes any path with 'memory' for a database in it: {root}"
             )
-        runtime.make_once(
-            root / "data", "AppWorld's data", lambda data: self.make_data(data.parent)
-        )
+        with once(root / "data", "AppWorld's data") as made:
+            if made:
+                self.make_data(made.parent)
         return root
 
-    @cached_property
-    def pool(self) -> Pool:
+    def recipe(self) -> Recipe:
         settings, root = self.settings, self.root
         if settings.confine and (obstacle := _obstacle()):
             raise HarnessError(obstacle)
         limits = Limits(settings.confine, settings.timeout, settings.memory_mb, settings.max_output)
-        recipe = Recipe(
+        return Recipe(
             "AppWorld",
             runtime.command("engine:main", json.dumps(limits)),
             deadline=LOADING_SECONDS + 2 * settings.timeout,
             lifetime=WORKER_LIFETIME,
             environment=runtime.variables(root),
             folder=str(runtime.folder()),
+            if_fatal={"step": _BROKEN, "grade": _LOST},
+            harmless=("step", self.idle),
         )
-        return Pool(recipe, settings.workers)
 
     async def open(self, task: Task, *, hidden: bool = False) -> Session:
-        return await AppWorldSession.open(self._line(), task, hidden)
+        return await AppWorldSession.open(self._lease(), task, hidden)
 
     def plan(self, actions: Sequence[str]) -> tuple[str, ...]:
         return solutions.without_answer(actions)
@@ -119,11 +127,7 @@ class AppWorld(Environment):
             obstacle = _obstacle()
             yield Finding("confinement of the model's code", not obstacle, obstacle)
 
-    def close(self) -> None:
-        if "pool" in vars(self):
-            self.pool.close()
-
-    def _line(self) -> Line:
+    def _lease(self) -> Lease:
         return self.pool.lease()
 
     def _tasks(self, split: str) -> Sequence[Task]:

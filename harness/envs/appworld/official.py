@@ -4,6 +4,7 @@ import os
 from functools import cache
 from pathlib import Path
 
+from harness.core.downloads import download, fetch
 from harness.core.errors import HarnessError
 from harness.core.types import Task
 from harness.envs.appworld import layout, runtime, solutions
@@ -12,6 +13,9 @@ from harness.envs.base import Splits
 
 BUNDLE_URL = "https://s3.us-west-2.amazonaws.com/appworld.dev/data-0.1.0.bundle"
 """What `appworld download data` fetches. That command would delete a `data` folder first."""
+_OTHERWISE = (
+    "Set APPWORLD_ROOT to a folder in which `appworld download data` has run, or use appworld_lite."
+)
 
 
 class OfficialAppWorld(AppWorld):
@@ -29,17 +33,13 @@ class OfficialAppWorld(AppWorld):
         return Path(named).expanduser().resolve() if named else runtime.home() / "official"
 
     def make_data(self, root: Path) -> None:
-        import pooch
+        def attempt() -> None:
+            runtime.call("unpack it", root, "data:unpack", download(BUNDLE_URL, root))
+            if not (root / "data").is_dir():
+                raise HarnessError("it holds no folder `data`")
 
-        pooch.get_logger().setLevel("WARNING")
-        try:
-            bundle = pooch.retrieve(BUNDLE_URL, None, path=root)
-        except OSError as error:
-            raise HarnessError(
-                f"Could not download AppWorld's data ({type(error).__name__}). Set APPWORLD_ROOT "
-                "to a folder in which `appworld download data` has run, or use appworld_lite."
-            ) from None
-        runtime.call("unpack AppWorld's data", root, "data:unpack", bundle)
+        runtime.ensure()
+        fetch("AppWorld's data", attempt, _OTHERWISE)
 
     def _reference_actions(self, task: Task) -> tuple[str, ...]:
         return self._winning(task)

@@ -3,19 +3,19 @@
 import json
 import os
 import shutil
-import subprocess
 import sys
 import venv
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 
-from filelock import FileLock
-
 from harness.core.errors import HarnessError
-from harness.core.files import atomic, cache_folder
+from harness.core.files import cache_folder, once
 from harness.core.seeds import digest
+from harness.envs.workers import keeper
 
 _REQUIREMENTS = Path(__file__).with_name("requirements.txt")
+SETUP_SECONDS = 3600
 _APPS = "lib/*/site-packages/appworld/apps"
 _BOOT = """
 import importlib, sys, types
@@ -41,20 +41,11 @@ def built() -> Path:
     return folder() / "built"
 
 
-def make_once(path: Path, what: str, make: Callable[[Path], None]) -> Path:
-    """`make` fills a path that becomes `path`. Other processes wait for it."""
-    if not path.exists():
-        home().mkdir(exist_ok=True)
-        with FileLock(home() / f"{digest(str(path))[:8]}.lock"):
-            if not path.exists():
-                print(f"Making {what}, once, in {path.parent}", file=sys.stderr)
-                with atomic(path) as made:
-                    make(made)
-    return path
-
-
 def ensure() -> Path:
-    return make_once(built(), "AppWorld's runtime", _build).parent
+    with once(built(), "AppWorld's runtime") as marker:
+        if marker:
+            _build(marker)
+    return folder()
 
 
 def command(entry: str, *arguments: object) -> list[str]:
@@ -89,19 +80,18 @@ def _build(marker: Path) -> None:
     (folder() / "home").mkdir(exist_ok=True)
     python, inside = folder() / "bin/python", variables(folder())
     pip = [sys.executable, "-m", "pip", "--python", python, "install"]
-    _run("install AppWorld", [*pip, "-r", _REQUIREMENTS], None)
+    _run(
+        "install AppWorld", [*pip, "-r", _REQUIREMENTS], os.environ | {"TMPDIR": str(marker.parent)}
+    )
     _run("unpack AppWorld's apps", [python, "-Ps", "-m", "appworld.cli", "install"], inside)
     # Workers write no bytecode, since they would write it into the data too.
     _run("compile AppWorld", [python, "-m", "compileall", *folder().glob(_APPS)], inside)
     marker.touch()
 
 
-def _run(
-    purpose: str, words: Sequence[object], env: Mapping[str, str] | None, given: str = ""
-) -> None:
-    done = subprocess.run(
-        list(map(str, words)), input=given, env=env, capture_output=True, text=True
-    )
-    if done.returncode:
-        reason = done.stderr.strip().rpartition("\n")[2]
+def _run(purpose: str, words: Sequence[object], env: Mapping[str, str], given: str = "") -> None:
+    with closing(keeper("AppWorld's setup", SETUP_SECONDS)) as parent:
+        status, errors = parent.call("run", list(map(str, words)), env, given)
+    if status:
+        reason = errors.strip().rpartition("\n")[2]
         raise HarnessError(f"Could not {purpose}: {reason}")

@@ -1,38 +1,31 @@
 """One episode, on a worker."""
 
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 from harness.core.types import Observation, Task
 from harness.envs.appworld import prompts
 from harness.envs.appworld.protocol import FAILED
 from harness.envs.appworld.snapshot import Snapshot
 from harness.envs.base import Session
-
-
-class Line(Protocol):
-    """To an episode's worker, as a `Lease` is."""
-
-    async def call(self, method: str, *arguments: object) -> Any: ...
-
-    def close(self) -> None: ...
+from harness.envs.workers import Lease
 
 
 class AppWorldSession(Session):
     manual = prompts.MANUAL
 
-    def __init__(self, line: Line, scene: dict[str, Any], hidden: bool) -> None:
-        self._line = line
+    def __init__(self, lease: Lease, scene: dict[str, Any], hidden: bool) -> None:
+        self._lease = lease
         self._scene = scene
         self._hidden = hidden
         self._state = Snapshot()
         self.opening = prompts.opening(scene, hidden=hidden)
 
     @classmethod
-    async def open(cls, line: Line, task: Task, hidden: bool) -> Self:
-        return cls(line, await line.call("open", task.id, hidden), hidden)
+    async def open(cls, lease: Lease, task: Task, hidden: bool) -> Self:
+        return cls(lease, await lease.call("open", task.id, hidden), hidden)
 
     async def step(self, action: str) -> Observation:
-        turn = await self._line.call("step", action)
+        turn = await self._lease.call("step", action)
         if "state" in turn:
             self._state = self._state.after(turn["state"])
         success, score = turn.get("grade", (False, None))
@@ -43,7 +36,7 @@ class AppWorldSession(Session):
     async def conclude(self) -> Observation | None:
         if self._hidden:
             return None
-        success, score = await self._line.call("grade")
+        success, score = await self._lease.call("grade")
         return Observation("", success, done=True, score=score)
 
     def solver_prompt(self, prompt: str, goal: str | None) -> str:
@@ -56,4 +49,4 @@ class AppWorldSession(Session):
         return self._state
 
     async def close(self) -> None:
-        self._line.close()
+        self._lease.close()

@@ -46,20 +46,16 @@ class Engine:
         shared = (self._loader.counters(), self._simplifications.toList())
         self._worlds[key] = _World(game, Watch(game) if hidden else None, *shared)
         about = {"task": game.getTaskDescription(), "commands": list(game.getPossibleActions())}
-        return self.play(key, ["look around"]) | about
+        return self.play(key, "look around") | about
 
-    def play(self, key: int, commands: list[str]) -> dict[str, Any]:
-        """What follows the last of the commands."""
+    def play(self, key: int, command: str) -> dict[str, Any]:
         world = self._worlds[key]
         with self._entered(world):
-            for command in commands:
-                try:
-                    text = self._step(world, command)
-                except (
-                    jvm.JavaError
-                ) as error:  # the command's doing, like those that the jar catches
-                    world.game.setErrorState(text := type(error).__name__)
-                    world.score = -100
+            try:
+                text = self._step(world, command)
+            except jvm.JavaError as error:  # the command's doing, like those that the jar catches
+                world.game.setErrorState(text := type(error).__name__)
+                world.score = -100
             reply = {"text": text, "valid": text != NO_MATCH}
             if watch := world.watch:
                 broken = bool(world.game.isInErrorState())

@@ -4,30 +4,32 @@ import json
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from random import Random
 from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
 from harness.core.errors import HarnessError, unknown
-from harness.core.files import cache_folder, write_text
+from harness.core.files import cache_folder, once
 from harness.core.seeds import digest
 from harness.core.settings import Settings
 from harness.core.types import Observation, Task
-from harness.envs.base import Environment, Finding, NanoRecipe, Script, Session
+from harness.envs.base import Finding, NanoRecipe, Script, Session
+from harness.envs.recall import Memory, Recall
 from harness.envs.scienceworld import package
 from harness.envs.scienceworld.gold import eto_lengths, shortest_win
-from harness.envs.scienceworld.playthrough import Memory, Playthrough
 from harness.envs.scienceworld.prompts import ACT, PROMPTS, manual
 from harness.envs.scienceworld.scripts import WORDS, Survey, write_script
 from harness.envs.scienceworld.states import ScienceWorldStates, Snapshot, Thing
 from harness.envs.scienceworld.tasks import ETO, SPLITS, VARIATIONS, list_tasks, variations
-from harness.envs.workers import Pool, Recipe
+from harness.envs.workers import Lease, Pool, PooledEnvironment, Recipe
 
 Simplification = Literal[
     "easy", "teleportAction", "openDoors", "selfWateringFlowerPots", "openContainers"
 ]
+CALL_SECONDS = 300
+_BROKEN = {"text": "That action brought the simulator down.", "valid": False, "score": -100}
 
 
 class ScienceWorldSettings(Settings):
@@ -45,15 +47,15 @@ class ScienceWorldSettings(Settings):
 
 
 class ScienceWorldSession(Session):
-    def __init__(self, pool: Pool, play: Playthrough, hidden: bool) -> None:
+    def __init__(self, pool: Pool, lease: Lease, first: dict[str, Any], hidden: bool) -> None:
         self._pool = pool
-        self._play = play
-        self._latest = first = play.first
+        self._lease = lease
+        self._latest = first
         self.opening = first["text"] if hidden else f"{first['text']}\n\n{first['task']}"
         self.manual = manual(first["commands"])
 
     async def step(self, action: str) -> Observation:
-        self._latest = reply = await self._pool.run(self._play.step, action)
+        self._latest = reply = await self._lease.call("play", action)
         if (score := reply.get("score")) is None:
             return Observation(reply["text"], done=reply["done"], valid=reply["valid"])
         # A negative score is a failure for good: `reset task` must not get to clear it.
@@ -64,10 +66,10 @@ class ScienceWorldSession(Session):
         return Snapshot([Thing(*row) for row in changes], self._latest.get("handled", ()))
 
     async def close(self) -> None:
-        await self._pool.run(self._play.close)
+        await self._pool.run(self._lease.close)
 
 
-class ScienceWorld(Environment):
+class ScienceWorld(PooledEnvironment):
     """The official ScienceWorld tasks (extra `scienceworld`)."""
 
     settings_type = ScienceWorldSettings
@@ -93,16 +95,21 @@ class ScienceWorld(Environment):
         self._memory = Memory()
         self._survey = lru_cache(maxsize=1024)(self._ask_survey)
 
-    @cached_property
-    def pool(self) -> Pool:
+    def recipe(self) -> Recipe:
         package.folder()
         command = [sys.executable, "-P", "-m", "harness.envs.scienceworld.engine"]
         # Options from outside could change the JVM's hashing, and with it every observation.
         variables = {k: v for k, v in os.environ.items() if not ("JAVA" in k and "OPTIONS" in k)}
-        recipe = Recipe(
-            "ScienceWorld", command, deadline=300, lifetime=20_000, environment=variables
+        return Recipe(
+            "ScienceWorld",
+            command,
+            deadline=CALL_SECONDS,
+            lifetime=20_000,
+            environment=variables,
+            if_fatal={"play": _BROKEN},
+            harmless=("play", self.idle),
+            is_inert=lambda reply: not reply["valid"],
         )
-        return Pool(recipe, self.settings.workers)
 
     @property
     def protocol(self) -> str:
@@ -119,13 +126,9 @@ class ScienceWorld(Environment):
         raise HarnessError(f"The ids of {name} run from {name}/0 to {name}/{VARIATIONS[name] - 1}.")
 
     async def open(self, task: Task, *, hidden: bool = False) -> Session:
-        return ScienceWorldSession(
-            self.pool, await self.pool.run(self._start, task, hidden), hidden
-        )
-
-    def close(self) -> None:
-        if "pool" in vars(self):
-            self.pool.close()
+        lease = Recall(self.pool, self._memory)
+        first = await lease.call("open", *self._scene(task), hidden)
+        return ScienceWorldSession(self.pool, lease, first, hidden)
 
     def diagnose(self) -> Iterator[Finding]:
         yield Finding("the jar, a JVM and JPype", not package.missing(), package.INSTALL)
@@ -144,24 +147,27 @@ class ScienceWorld(Environment):
     def _reference_actions(self, task: Task) -> tuple[str, ...]:
         engine = digest([package.PINNED, self.protocol])[:12]
         cached = cache_folder() / "scienceworld" / f"gold-{engine}" / f"{task.id}.json"
-        if not cached.exists():
-            write_text(cached, json.dumps(self._solve(task)))
+        with once(cached) as made:
+            if made:
+                made.write_text(json.dumps(self._solve(task)))
         return tuple(json.loads(cached.read_bytes()))
 
     def _solve(self, task: Task) -> list[str]:
-        return shortest_win(self._ask("gold_path", task), partial(self._start, task, False))
+        return shortest_win(
+            self.pool.call("gold_path", *self._scene(task)), partial(self._start, task)
+        )
 
     def _reference_length(self, task: Task) -> int:
         """Only where it is shipped: a gold path takes far longer to make than an episode."""
         return eto_lengths().get(task.id, 0) if self._simplifications == "easy" else 0
 
-    def _start(self, task: Task, hidden: bool) -> Playthrough:
-        return Playthrough(self.pool, self._memory, task, self._simplifications, hidden)
+    def _start(self, task: Task) -> Lease:
+        lease = Recall(self.pool, self._memory)
+        lease.call_now("open", *self._scene(task), False)
+        return lease
 
     def _ask_survey(self, task: Task) -> Survey:
-        return list(self._ask("survey", task))
+        return list(self.pool.call("survey", *self._scene(task)))
 
-    def _ask(self, method: str, task: Task) -> Any:
-        return self.pool.call(
-            method, task.kind, int(task.id.partition("/")[2]), self._simplifications
-        )
+    def _scene(self, task: Task) -> tuple[str, int, str]:
+        return task.kind, int(task.id.partition("/")[2]), self._simplifications

@@ -8,19 +8,19 @@ from functools import cache
 from itertools import groupby, pairwise
 from pathlib import Path
 
-from harness.envs.scienceworld.playthrough import Playthrough
+from harness.envs.workers import Lease
 
 _LOOK = "look around"
 _WALKING = re.compile(r"(open door to|go to) ")
 
 
-def shortest_win(gold: Sequence[str], start: Callable[[], Playthrough]) -> list[str]:
+def shortest_win(gold: Sequence[str], start: Callable[[], Lease]) -> list[str]:
     """With each walk as one teleport, if that still wins. Empty if the path does not win."""
     for path in (_teleporting(gold), gold):
-        with closing(start()) as play:
+        with closing(start()) as lease:
             kept = []
             for command in _looking(path):
-                reply = play.step(command)
+                reply = lease.call_now("play", command)
                 kept += [command] if reply["valid"] else []
                 if reply["score"] == 100:
                     return kept

@@ -7,9 +7,10 @@ from typing import Any
 from uuid import uuid4
 
 from harness.core.errors import HarnessError
+from harness.core.files import scratch
 from harness.sampling.base import Request, Sample
-from harness.sampling.vllm.keeper import Follower
-from harness.sampling.vllm.launch import Launch
+from harness.sampling.vllm.follower import Follower
+from harness.sampling.vllm.launch import Launch, temporary_files_in
 from harness.sampling.vllm.replica import SCORING, Published, Replica, parameters, whole_sample
 
 
@@ -40,6 +41,10 @@ class _Engine:
     async def wake(self) -> None:
         await self._llm.wake_up()
 
+    async def recover(self, fault: HarnessError) -> None:
+        """It shares this process, so only a new run is sure to start it afresh."""
+        raise HarnessError(f"{str(fault).rstrip('.')}. The same command resumes the run.")
+
     async def _generate(
         self, tokens: Sequence[int], given: Mapping[str, Any], adapter: Published | None
     ) -> Any:
@@ -61,21 +66,26 @@ async def start_engine(launch: Launch) -> AsyncIterator[list[Replica]]:
     options["worker_extension_cls"] = f"{Follower.__module__}.{Follower.__name__}"
     options["use_tqdm_on_load"] = False
     quiet = {"VLLM_LOGGING_LEVEL": "WARNING", "VLLM_LOGGING_STREAM": "ext://sys.stderr"}
+    with scratch() as folder:
+        llm = _start(options, quiet | variables | temporary_files_in(folder))
+        try:
+            await llm.collective_rpc(Follower.die_with.__name__, args=(os.getpid(),))
+            yield [_Engine(llm)]
+        finally:
+            llm.shutdown()
+            llm.shutdown = lambda: None  # its finalizer would call it again as Python exits
+
+
+def _start(options: Mapping[str, Any], variables: Mapping[str, str]) -> Any:
     # The model runs in a child of this process, which takes the environment as it is then.
-    with _environment(quiet | variables):
+    with _environment(variables):
         try:
             from vllm.engine.arg_utils import AsyncEngineArgs
             from vllm.v1.engine.async_llm import AsyncLLM
 
-            llm = AsyncLLM.from_engine_args(AsyncEngineArgs(**options))
+            return AsyncLLM.from_engine_args(AsyncEngineArgs(**options))
         except Exception as error:
             raise HarnessError(f"vLLM did not start: {' '.join(str(error).split())}") from error
-    try:
-        await llm.collective_rpc(Follower.die_with.__name__, args=(os.getpid(),))
-        yield [_Engine(llm)]
-    finally:
-        llm.shutdown()
-        llm.shutdown = lambda: None  # its finalizer would call it again, and fail, as Python exits
 
 
 @contextmanager

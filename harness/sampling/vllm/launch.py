@@ -90,6 +90,11 @@ class Launch(NamedTuple):
         return names[torch.device(self.device).index or 0 : count]
 
 
+def temporary_files_in(folder: Path) -> dict[str, str]:
+    """Variables. A killed vLLM leaves its sockets behind."""
+    return dict.fromkeys(["TMPDIR", "VLLM_RPC_BASE_PATH"], str(folder))
+
+
 def require_vllm(settings: SamplerSettings) -> None:
     if settings.engine != "embedded" and not settings.urls and not find_spec("vllm"):
         raise HarnessError(

@@ -12,6 +12,10 @@ T = TypeVar("T")
 SCORING: dict[str, Any] = {"max_tokens": 1, "prompt_logprobs": 0}
 
 
+class Refusal(HarnessError):
+    """No restart would change it."""
+
+
 class Published(NamedTuple):
     """One version of an adapter. No part is used twice, or a stale prefix cache could be."""
 
@@ -35,6 +39,9 @@ class Replica(Protocol):
     async def sleep(self) -> None: ...
 
     async def wake(self) -> None: ...
+
+    async def recover(self, fault: HarnessError) -> None:
+        """Be awake and have its adapters again, or else raise."""
 
 
 async def within(seconds: float, replica: Replica, call: Awaitable[T]) -> T:

@@ -17,9 +17,10 @@ from harness.models.adapters import Adapters
 from harness.sampling.base import Request, Sample
 from harness.sampling.vllm.in_process import start_engine
 from harness.sampling.vllm.launch import Launch
-from harness.sampling.vllm.replica import Published, Replica, within
+from harness.sampling.vllm.replica import Published, Replica
 from harness.sampling.vllm.routing import Router
 from harness.sampling.vllm.servers import open_servers
+from harness.sampling.vllm.supervisor import Supervisor
 
 T = TypeVar("T")
 
@@ -41,7 +42,8 @@ class VllmSampler:
         staging: Path,
         timeout: float,
     ) -> None:
-        self._replicas, self._loop, self._timeout = replicas, loop, timeout
+        self._replicas, self._loop = replicas, loop
+        self._supervisors = [Supervisor(replica, timeout) for replica in replicas]
         self._learner, self._staging = learner, staging
         self._router = Router(len(replicas))
         self._published: dict[AdapterVersion, Published] = {}
@@ -52,8 +54,8 @@ class VllmSampler:
     async def sample(self, request: Request) -> Sample:
         self._wake()
         adapter = self._publish(request.adapter.name) if request.adapter else None
-        replica = self._replicas[self._router.place(request.episode, request.tokens)]
-        reply = self._submit(replica, replica.sample(request, adapter))
+        supervisor = self._supervisors[self._router.place(request.episode, request.tokens)]
+        reply = self._submit(supervisor, lambda replica: replica.sample(request, adapter))
         self._in_flight.add(reply)
         try:
             return await asyncio.wrap_future(reply)
@@ -109,11 +111,11 @@ class VllmSampler:
         shutil.rmtree(adapter.folder)
 
     def _on_each(self, call: Callable[[Replica], Awaitable[T]]) -> list[T]:
-        results = [self._submit(replica, call(replica)) for replica in self._replicas]
+        results = [self._submit(supervisor, call) for supervisor in self._supervisors]
         return [result.result() for result in results]
 
-    def _submit(self, replica: Replica, call: Awaitable[T]) -> Future[T]:
-        return run_coroutine_threadsafe(within(self._timeout, replica, call), self._loop)
+    def _submit(self, supervisor: Supervisor, call: Callable[[Replica], Awaitable[T]]) -> Future[T]:
+        return run_coroutine_threadsafe(supervisor.call(call), self._loop)
 
 
 @asynccontextmanager

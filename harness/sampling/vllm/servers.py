@@ -3,21 +3,23 @@
 import asyncio
 import json
 import secrets
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from typing import Any
 
 import aiohttp
 
 from harness.core.errors import HarnessError
+from harness.core.faults import retrying
 from harness.sampling.base import Request, Sample
 from harness.sampling.endpoint import Client
 from harness.sampling.settings import VLLM_KEY_VARIABLE
 from harness.sampling.vllm.launch import Launch
-from harness.sampling.vllm.process import ServerProcess, free_ports
+from harness.sampling.vllm.process import PARTING_SECONDS, ServerProcess, answers, free_ports
 from harness.sampling.vllm.replica import (
     SCORING,
     Published,
+    Refusal,
     Replica,
     parameters,
     whole_sample,
@@ -25,7 +27,8 @@ from harness.sampling.vllm.replica import (
 )
 
 RETRIES = 4
-PARTING_SECONDS = 10
+_COMPLETE = "/v1/completions"
+_UNLOAD = "/v1/unload_lora_adapter"
 _LOAD = "/v1/load_lora_adapter"
 _TO_LOAD = (
     "It needs VLLM_ALLOW_RUNTIME_LORA_UPDATING=1, --enable-lora, a large enough --max-lora-rank, "
@@ -34,14 +37,18 @@ _TO_LOAD = (
 
 
 class _Server:
-    def __init__(self, url: str, client: Client, process: ServerProcess | None = None) -> None:
+    def __init__(
+        self, launch: Launch, url: str, client: Client, process: ServerProcess | None = None
+    ) -> None:
+        self._launch = launch
         self.name = f"The vLLM server at {url}"
         self._url, self._client, self._process = url, client, process
         self._base = ""
+        self._has_left = False
         self._loaded: set[Published] = set()
 
-    async def find_model(self, launch: Launch) -> None:
-        text = await self._send("GET", "/v1/models")
+    async def find_model(self) -> None:
+        launch, text = self._launch, await self._send("GET", "/v1/models")
         try:
             bases = [card for card in json.loads(text)["data"] if not card["parent"]]
             names = {launch.name, str(launch.model.resolve())}
@@ -76,8 +83,8 @@ class _Server:
         await self._send("POST", _LOAD, body)
 
     async def unload(self, adapter: Published) -> None:
-        self._loaded.remove(adapter)
-        await self._send("POST", "/v1/unload_lora_adapter", {"lora_name": adapter.name})
+        self._loaded.discard(adapter)
+        await self._send("POST", _UNLOAD, {"lora_name": adapter.name})
 
     async def sleep(self) -> None:
         if self._process:
@@ -87,8 +94,38 @@ class _Server:
         if self._process:
             await self._send("POST", "/wake_up")
 
+    async def recover(self, fault: HarnessError) -> None:
+        """Ours is restarted. Another's is waited for, since it may be restarting."""
+        if self._has_left:
+            raise fault
+        retrying(f"the vLLM server at {self._url}", str(fault))
+        if self._process:
+            self._process.restart()
+        await self.come_up()
+        await within(self._launch.settings.timeout, self, self._restore())
+
+    async def come_up(self) -> None:
+        try:
+            async with asyncio.timeout(self._launch.settings.timeout):
+                if self._process:
+                    await self._process.ready(self._client.http)
+                while not await answers(self._client.http, self._url):
+                    pass
+        except TimeoutError:
+            words = self._process.last_words() if self._process else ""
+            message = f"{self.name} did not start within sampler.timeout. {words}"
+            raise HarnessError(message.strip()) from None
+
+    async def _restore(self) -> None:
+        await self.find_model()
+        for adapter in list(self._loaded):
+            await self.load(adapter)
+
     async def leave(self) -> None:
-        """As it was found, if it still answers."""
+        """Another's is left as it was found, if it still answers."""
+        self._has_left = True
+        if self._process:
+            return
         with suppress(HarnessError, TimeoutError):
             async with asyncio.timeout(PARTING_SECONDS):
                 for adapter in list(self._loaded):
@@ -98,18 +135,26 @@ class _Server:
         self, tokens: Sequence[int], given: Mapping[str, Any], adapter: Published | None
     ) -> Any:
         body = {"model": adapter.name if adapter else self._base, "prompt": list(tokens), **given}
-        return json.loads(await self._send("POST", "/v1/completions", body))["choices"][0]
+        return json.loads(await self._send("POST", _COMPLETE, body))["choices"][0]
 
     async def _send(self, method: str, path: str, body: object = None) -> str:
+        kind = HarnessError
         try:
             status, text = await self._client.send(method, self._url + path, body)
-            if status != 200:
+            if status != 200 and not _is_done(path, status, text):
+                # A server that has restarted no longer knows our adapters.
+                kind = HarnessError if (path, status) == (_COMPLETE, 404) else Refusal
                 raise self._client.failure(self._url + path, f"HTTP {status}: {text}")
         except HarnessError as error:
             advice = _TO_LOAD if path == _LOAD else ""
             advice = self._process.last_words() if self._process else advice
-            raise HarnessError(f"{str(error).rstrip('.')}. {advice}".strip()) from None
+            raise kind(f"{str(error).rstrip('.')}. {advice}".strip()) from None
         return text
+
+
+def _is_done(path: str, status: int, text: str) -> bool:
+    """By an earlier try, or by a restart."""
+    return (path == _LOAD and "already been loaded" in text) or (path, status) == (_UNLOAD, 404)
 
 
 @asynccontextmanager
@@ -119,35 +164,20 @@ async def open_servers(launch: Launch) -> AsyncIterator[list[Replica]]:
         connector, timeout = aiohttp.TCPConnector(limit=0), aiohttp.ClientTimeout()
         http = aiohttp.ClientSession(connector=connector, timeout=timeout)
         await stack.enter_async_context(http)
-        servers = []
-        for url in launch.settings.urls:
-            servers.append(_Server(url, Client(http, RETRIES, VLLM_KEY_VARIABLE)))
-            stack.push_async_callback(servers[-1].leave)
-        if not servers:
-            key = secrets.token_hex(16)  # other users of the machine can reach a loopback port
-            for process in await _start(launch, key, http, stack):
-                client = Client(http, RETRIES, VLLM_KEY_VARIABLE, key)
-                servers.append(_Server(process.url, client, process))
+        urls = launch.settings.urls
+        named = [_Server(launch, url, Client(http, RETRIES, VLLM_KEY_VARIABLE)) for url in urls]
+        servers = named or list(_start(launch, http, stack))
         for server in servers:
-            await within(launch.settings.timeout, server, server.find_model(launch))
+            stack.push_async_callback(server.leave)
+            if not named:
+                await server.come_up()
+            await within(launch.settings.timeout, server, server.find_model())
         yield list(servers)
 
 
-async def _start(
-    launch: Launch, key: str, http: aiohttp.ClientSession, stack: AsyncExitStack
-) -> list[ServerProcess]:
+def _start(launch: Launch, http: aiohttp.ClientSession, stack: AsyncExitStack) -> Iterator[_Server]:
     options, environments = launch.options(), launch.environments()
-    processes = [
-        stack.enter_context(closing(ServerProcess(options, variables, port, key)))
-        for variables, port in zip(environments, free_ports(len(environments)), strict=True)
-    ]
-    deadline = asyncio.get_running_loop().time() + launch.settings.timeout
-    for process in processes:
-        try:
-            async with asyncio.timeout_at(deadline):
-                await process.ready(http)
-        except TimeoutError:
-            raise HarnessError(
-                f"A vLLM server did not start within sampler.timeout. {process.last_words()}"
-            ) from None
-    return processes
+    key = secrets.token_hex(16)  # other users of the machine can reach a loopback port
+    for variables, port in zip(environments, free_ports(len(environments)), strict=True):
+        process = stack.enter_context(closing(ServerProcess(options, variables, port, key)))
+        yield _Server(launch, process.url, Client(http, RETRIES, VLLM_KEY_VARIABLE, key), process)

@@ -1,6 +1,7 @@
 """The worker: it starts each episode's two processes, and stands between them."""
 
 import json
+import signal
 import sys
 import time
 from functools import partial
@@ -15,7 +16,8 @@ IDLE_TASKS = 8
 """Tasks that stay loaded while none of their episodes is open."""
 MAX_CALLS = 2000
 """In a turn. The package's own limit is lower, but code can lift it."""
-_OVER: dict[str, Any] = {"completed": True, "wrote": False}
+DYING_SECONDS = 0.2
+"""From the end of a process's connection to that of the process."""
 _RESTARTED = "The Python session was restarted, and its variables are gone."
 
 
@@ -27,26 +29,26 @@ class _Episode:
         self._shell: Child | None = None
         self._world = worlds.spawn()
         self._hidden = hidden
-        self._stuck = False
         if hidden:
             self._world.ask(["hide"])
 
     def step(self, code: str) -> dict[str, Any]:
         text = shorten(self._run(code), self._limits.output)
-        turn = _OVER.copy() if self._stuck else self._world.ask(["end_turn"])
+        turn: dict[str, Any] = self._world.ask(["end_turn"])
         if turn["completed"] and not self._hidden:
             turn["grade"] = self.grade()
         return turn | {"text": text}
 
     def grade(self) -> Any:
-        return [False, 0.0] if self._stuck else self._world.ask(["grade"])
+        return self._world.ask(["grade"])
 
     def close(self) -> None:
-        self._end_shell()
+        if self._shell:
+            self._shell.kill()
         self._world.kill()
 
     def _run(self, code: str) -> str:
-        """Nothing that the shell sends or fails to send is trusted, and none of it is a fault."""
+        """Nothing that the shell sends or fails to send is trusted. Only its killing is a fault."""
         if self._shell is None:
             self._shell = self._shells.spawn()
             self._shell.ask(self._now)
@@ -59,30 +61,27 @@ class _Episode:
                 sent = self._shell.receive(deadline, limit=self._message_limit())
             except TimeoutError:
                 return self._restart(f"Execution timed out after {seconds} seconds.")
-            except (OSError, ValueError, RecursionError):
+            except OSError:
+                time.sleep(DYING_SECONDS)
+                break
+            except (ValueError, RecursionError):
                 break
             if isinstance(sent, str):
                 return sent
-            if self._stuck or not (isinstance(sent, list) and len(sent) == 4):
+            if not (isinstance(sent, list) and len(sent) == 4):
                 break
-            try:
-                message = self._world.ask(["call", *sent], deadline + seconds)
-            except TimeoutError:
-                self._stuck = True
-                return self._restart("An API call did not return, so the episode is over.")
+            message = self._world.ask(["call", *sent], deadline + seconds)
         return self._restart("The Python process ended.")
 
     def _message_limit(self) -> int:
         return 12 * max(shell.MAX_REQUEST_BYTES, self._limits.output)  # JSON's longest escape
 
     def _restart(self, reason: str) -> str:
-        self._end_shell()
+        """Confined code cannot send a signal, so a killed shell is the machine's doing."""
+        shell, self._shell = self._shell, None
+        if shell and shell.kill() == -signal.SIGKILL:
+            raise ChildProcessError("A shell was killed, perhaps for lack of memory.")
         return f"{FAILED}{reason} {_RESTARTED}"
-
-    def _end_shell(self) -> None:
-        if self._shell:
-            self._shell.kill()
-        self._shell = None
 
 
 class Engine:

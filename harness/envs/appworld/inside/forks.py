@@ -72,10 +72,11 @@ class Nursery:
         self.children += 1
         return Child(ours, self, pid)
 
-    def end(self, pid: int) -> None:
+    def end(self, pid: int) -> int:
         """Its parent does it, so that the id cannot have passed to another process."""
         self.children -= 1
         self._control.sendall(_PID.pack(pid))
+        return int(_PID.unpack(self._control.recv(_PID.size))[0])
 
     def close(self) -> None:
         self._control.close()
@@ -88,9 +89,10 @@ class Child(Channel):
         self._nursery = nursery
         self._pid = pid
 
-    def kill(self) -> None:
-        self._nursery.end(self._pid)
-        self.socket.close()
+    def kill(self) -> int:
+        """Its exit code if it had already ended, or else 0."""
+        with self.socket:
+            return self._nursery.end(self._pid)
 
 
 def _nurse(control: Channel, prepare: Callable[[], tuple[Any, Serve]]) -> None:
@@ -109,8 +111,11 @@ def _nurse(control: Channel, prepare: Callable[[], tuple[Any, Serve]]) -> None:
             with socket.socket(fileno=descriptors[0]) as connection:
                 control.socket.sendall(_PID.pack(_fork(connection, serve)))
         else:
-            os.kill(pid, signal.SIGKILL)
-            os.waitpid(pid, 0)
+            ended, status = os.waitpid(pid, os.WNOHANG)
+            control.socket.sendall(_PID.pack(os.waitstatus_to_exitcode(status) if ended else 0))
+            if not ended:
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
 
 
 def _fork(connection: socket.socket, serve: Serve) -> int:

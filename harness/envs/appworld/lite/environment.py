@@ -13,14 +13,14 @@ from harness.envs.appworld.environment import AppWorld, AppWorldSettings
 from harness.envs.appworld.lite import scenarios
 from harness.envs.appworld.lite.generator import blueprint
 from harness.envs.appworld.lite.population import Person
-from harness.envs.appworld.lite.recall import Memory, Recall
 from harness.envs.appworld.lite.scripts import write_script
-from harness.envs.appworld.session import Line
 from harness.envs.base import Script, Splits
+from harness.envs.recall import Memory, Recall
+from harness.envs.workers import Lease
 
 
 class LiteSettings(AppWorldSettings):
-    remember: bool = Field(False, description="Never run the same actions twice. Memory grows.")
+    remember: bool = Field(False, description="Never run the same actions twice.")
 
 
 class AppWorldLite(AppWorld):
@@ -31,7 +31,7 @@ class AppWorldLite(AppWorld):
 
     def __init__(self, settings: LiteSettings | None = None) -> None:
         super().__init__(settings)
-        self._memory: Memory = {}
+        self._memory = Memory()
 
     def location(self) -> Path:
         return runtime.home() / f"lite-{digest(blueprint())[:8]}"
@@ -43,9 +43,8 @@ class AppWorldLite(AppWorld):
         """In a scene of its own choice, so that few tasks need to stay loaded."""
         return write_script(self._scenes, rng, progress)
 
-    def _line(self) -> Line:
-        lease = self.pool.lease()
-        return Recall(lease, self._memory) if self.settings.remember else lease
+    def _lease(self) -> Lease:
+        return Recall(self.pool, self._memory) if self.settings.remember else self.pool.lease()
 
     @cached_property
     def _scenes(self) -> dict[Person, Task]:
