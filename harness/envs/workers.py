@@ -227,7 +227,7 @@ class Lease:
                 tries, own = tries + 1, own + bool(worker)
                 if tries == TRIES:
                     raise (_EveryTime if own == TRIES else WorkerFault)(str(fault)) from None
-                retrying(self._recipe.name, str(fault))
+                retrying("a worker", str(fault))
 
     def close(self) -> None:
         if self._worker and self._seen:
@@ -236,7 +236,7 @@ class Lease:
             except _Stopped:
                 pass
             except WorkerFault as fault:  # its other episodes will be replayed
-                retrying(self._recipe.name, str(fault))
+                retrying("a worker", str(fault))
         self.release()
 
     def release(self) -> None:
@@ -250,7 +250,7 @@ class Lease:
         except _EveryTime as fault:
             if call[0] not in self._recipe.if_fatal:
                 raise
-            retrying(self._recipe.name, str(fault))
+            retrying("a worker", str(fault))
             del self._history[1:]
             self._send_own(self._recipe.harmless)
             return _FATAL

@@ -50,6 +50,7 @@ class Engine:
 
     def play(self, key: int, command: str) -> dict[str, Any]:
         world = self._worlds[key]
+        command = command.encode(errors="replace").decode()  # JPype refuses half a surrogate pair
         with self._entered(world):
             try:
                 text = self._step(world, command)
