@@ -267,7 +267,10 @@ class Lease:
         self._worker = worker = self._worker or self._pool.take()
         for (method, *arguments), result in self._history[self._seen :]:
             if _essence(worker.call(method, self._key, *arguments)) != _essence(result):
-                raise HarnessError(f"{self._recipe.name} did not repeat an episode exactly.")
+                raise HarnessError(
+                    f"{self._recipe.name} did not repeat an episode exactly. "
+                    "The same command resumes the run."
+                )
             self._seen += 1
         return worker
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 from harness.envs.scienceworld import jvm
@@ -17,6 +18,8 @@ NO_OUTPUT = (
     "Unknown action.  Type 'help' for a list of actions, "
     "and 'objects' for a list of possible object referents. "
 )
+COLLECT_EVERY = 500
+"""Commands. The JVM would otherwise grow to its limit before it collects closed worlds."""
 _ABOUT_THE_TASK = ("task description", "reset task")
 
 
@@ -39,6 +42,7 @@ class Engine:
         self._simplifications = processor.simplifications()
         self._triggers: dict[str, list[Trigger]] = {}
         self._worlds: dict[int, _World] = {}
+        self._commands = count(1)
 
     def open(self, key: int, task: str, variation: int, simplifications: str, hidden: bool) -> Any:
         """Looks around, as the stock wrapper's reset does, and gives the task and the commands."""
@@ -49,6 +53,8 @@ class Engine:
         return self.play(key, "look around") | about
 
     def play(self, key: int, command: str) -> dict[str, Any]:
+        if next(self._commands) % COLLECT_EVERY == 0:
+            java("java.lang.System").gc()
         world = self._worlds[key]
         command = command.encode(errors="replace").decode()  # JPype refuses half a surrogate pair
         with self._entered(world):
