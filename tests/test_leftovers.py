@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -77,3 +78,11 @@ def test_appworlds_setup_ends_with_a_killed_run(tmp_path):
         assert len(working_in(tmp_path)) >= 3
         run.kill()
     eventually(lambda: not working_in(tmp_path))
+
+
+@pytest.mark.slow
+def test_the_jvm_does_not_grow():
+    soak = Path(__file__).parents[1] / "benchmarks" / "soak.py"
+    command = [sys.executable, soak, "--env", "scienceworld"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
