@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 from harness.envs.scienceworld import jvm
@@ -17,6 +18,8 @@ NO_OUTPUT = (
     "Unknown action.  Type 'help' for a list of actions, "
     "and 'objects' for a list of possible object referents. "
 )
+COLLECT_EVERY = 500
+"""Commands. The JVM would otherwise grow to its limit before it collects closed worlds."""
 _ABOUT_THE_TASK = ("task description", "reset task")
 
 
@@ -39,6 +42,7 @@ class Engine:
         self._simplifications = processor.simplifications()
         self._triggers: dict[str, list[Trigger]] = {}
         self._worlds: dict[int, _World] = {}
+        self._commands = count(1)
 
     def open(self, key: int, task: str, variation: int, simplifications: str, hidden: bool) -> Any:
         """Looks around, as the stock wrapper's reset does, and gives the task and the commands."""
@@ -46,20 +50,19 @@ class Engine:
         shared = (self._loader.counters(), self._simplifications.toList())
         self._worlds[key] = _World(game, Watch(game) if hidden else None, *shared)
         about = {"task": game.getTaskDescription(), "commands": list(game.getPossibleActions())}
-        return self.play(key, ["look around"]) | about
+        return self.play(key, "look around") | about
 
-    def play(self, key: int, commands: list[str]) -> dict[str, Any]:
-        """What follows the last of the commands."""
+    def play(self, key: int, command: str) -> dict[str, Any]:
+        if next(self._commands) % COLLECT_EVERY == 0:
+            java("java.lang.System").gc()
         world = self._worlds[key]
+        command = command.encode(errors="replace").decode()  # JPype refuses half a surrogate pair
         with self._entered(world):
-            for command in commands:
-                try:
-                    text = self._step(world, command)
-                except (
-                    jvm.JavaError
-                ) as error:  # the command's doing, like those that the jar catches
-                    world.game.setErrorState(text := type(error).__name__)
-                    world.score = -100
+            try:
+                text = self._step(world, command)
+            except jvm.JavaError as error:  # the command's doing, like those that the jar catches
+                world.game.setErrorState(text := type(error).__name__)
+                world.score = -100
             reply = {"text": text, "valid": text != NO_MATCH}
             if watch := world.watch:
                 broken = bool(world.game.isInErrorState())
