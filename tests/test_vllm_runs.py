@@ -50,8 +50,8 @@ def test_explorer_zero_trains_both_adapters(engine, tmp_path):
 
 def test_an_engine_in_process_scores_a_bare_model_and_does_not_outlive_a_killed_run(tmp_path):
     script = (
-        "import harness, time; from harness.experiment import run\n"
-        "run.write_scores = lambda *_: (print('scored', flush=True), time.sleep(600))\n"
+        "import harness, time; from harness.experiment import scoring\n"
+        "scoring.write_scores = lambda *_: (print('scored', flush=True), time.sleep(600))\n"
         "harness.evaluate(model='nano', eval_tasks=1, settings={'sampler.engine': 'vllm'})"
     )
     command = [sys.executable, "-c", script]
