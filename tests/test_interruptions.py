@@ -22,7 +22,8 @@ from tests.test_sweep import outcome
 
 QUICK = {"eval": {"tasks": 2, "samples": 2, "curve_points": 0}, "agent": {"max_turns": 6}}
 SFT = [HARNESS, "run", "--method", "sft", "--steps", "8", "--eval-tasks", "2"]
-SFT += ["--set=sft.demonstrations_per_step=4", "--set=agent.max_turns=6"]
+SFT_SETTINGS = {"sft.demonstrations_per_step": 4, "agent.max_turns": 6}
+SFT += [f"--set={key}={value}" for key, value in SFT_SETTINGS.items()]
 
 
 def wait_for(process, condition):
@@ -51,6 +52,12 @@ def test_one_run_survives_signals_a_full_disk_and_a_torn_line(tmp_path):
     result = subprocess.run(command, capture_output=True, text=True, preexec_fn=full)
     assert result.returncode == 2 and result.stderr.endswith("File too large\n")
     assert "Traceback" not in result.stderr and saved_step(broken.path) == reached
+
+    for name in ("state.json", "solver/optimizer.safetensors"):
+        copy = shutil.copytree(broken.path, tmp_path / name.replace("/", "-"))
+        max(copy.glob(f"checkpoints/step-*/{name}")).write_text("[")
+        with pytest.raises(HarnessError, match=name):
+            api.run("sft", steps=8, eval_tasks=2, out=copy, settings=SFT_SETTINGS)
 
     lines = broken.metrics.read_bytes().splitlines(keepends=True)[: reached + 1]
     broken.metrics.write_bytes(b"".join(lines)[:-40])  # within a row that the checkpoint covers

@@ -84,6 +84,14 @@ def test_only_a_number_that_is_constant_in_a_task_is_its_measure(tmp_path):
     assert [task.scenario for task in scores.tasks] == ["ab", "ab"]
 
 
+def test_a_task_named_like_a_formula_is_stored_as_text_and_read_back(tmp_path):
+    row = score_row(Episode(Task("=SUM(A1)", "test", "@kind"), ""), 0)
+    labels = {"method": "m", "env": "e", "split": "test", "seed": 0}
+    write_scores(tmp_path / "scores.csv", [labels | row])
+    assert ",'=SUM(A1)," in (tmp_path / "scores.csv").read_text()
+    assert read_scores(tmp_path / "scores.csv")[0].tasks[0].id == "=SUM(A1)"
+
+
 def test_scenarios_count_within_a_pass_and_a_failures_score_as_zero(tmp_path):
     """Every task of `b` is won in some pass, but never both in the same one."""
     outcomes = {"a_1": [100, 100], "a_2": [100, -100], "b_1": [100, 40], "b_2": [20, 100]}

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from harness.core.credentials import redacted
+
 SHOWN = 5
 """A rate limit can cause thousands."""
 
@@ -16,9 +18,8 @@ _seen = 0
 
 
 def retrying(source: str, cause: str) -> None:
-    """Neither may hold a secret."""
     global _seen
-    cause = " ".join(cause.split())[:400]
+    cause = " ".join(redacted(cause).split())[:400]
     with _lock:
         if (_seen := _seen + 1) <= SHOWN:
             print(f"Retrying after a fault of {source}: {cause}", file=sys.stderr)

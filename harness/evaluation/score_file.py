@@ -16,7 +16,7 @@ from harness.core.bounded import Limits, read_lines
 from harness.core.errors import HarnessError, misspelling
 from harness.core.files import write_text
 from harness.core.types import Episode, StopReason, Task
-from harness.evaluation.formulas import restored
+from harness.evaluation.formulas import inert, restored
 from harness.evaluation.scores import Scores, natural_order
 
 REQUIRED = ("method", "env", "split", "seed", "task_id", "sample", "success")
@@ -49,9 +49,9 @@ def score_row(episode: Episode, sample: int) -> dict[str, object]:
 
 def write_scores(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
     text = io.StringIO()
-    writer = csv.DictWriter(text, list({column: None for row in rows for column in row}))
-    writer.writeheader()
-    writer.writerows(rows)
+    columns = list({column: None for row in rows for column in row})
+    lines = [columns, *([row.get(column) for column in columns] for row in rows)]
+    csv.writer(text).writerows(map(inert, line) for line in lines)
     write_text(path, text.getvalue())
 
 

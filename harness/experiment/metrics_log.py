@@ -14,6 +14,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from harness.core.errors import HarnessError
 from harness.core.files import write_text
 from harness.core.run_folder import RunFolder
+from harness.core.stored_forms import MetricsRow
 
 
 class MetricsLog:
@@ -22,15 +23,16 @@ class MetricsLog:
         self._path = folder.metrics
         lines = self._path.read_bytes().splitlines() if self._path.exists() else []
         try:
-            kept = [json.loads(lines[n]) for n in range(rows - 1)] + [last_row] * bool(rows)
+            earlier = [MetricsRow.check(json.loads(lines[n]), self._path) for n in range(rows - 1)]
         except (ValueError, IndexError):
             raise HarnessError(f"{self._path} has lost some of its first {rows} rows.") from None
+        kept = [*earlier, last_row] if rows else []
         write_text(self._path, "".join(map(_line, kept)))
 
         # Not SummaryWriter: its thread hangs the run when the disk is full.
         folder.tensorboard.mkdir(exist_ok=True)
-        for earlier in folder.tensorboard.glob("events.out.tfevents.*"):
-            earlier.unlink()
+        for path in folder.tensorboard.glob("events.out.tfevents.*"):
+            path.unlink()
         self._board = folder.tensorboard / f"events.out.tfevents.{time.time_ns()}"
         self._plot(Event(file_version="brain.Event:2"), *map(_event, kept))
 

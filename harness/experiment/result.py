@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.core.run_folder import RunFolder
+from harness.core.stored_forms import damaged
 from harness.core.stored_run import StoredRun
 from harness.evaluation.score_file import read_scores
 from harness.evaluation.statistics import Difference, Rate, difference, rate
@@ -28,7 +29,9 @@ class Result:
 
 
 def read_result(folder: RunFolder) -> Result:
-    run, (final,) = StoredRun(folder), read_scores(folder.scores)
+    run, (final, *others) = StoredRun(folder), read_scores(folder.scores)
+    if others:
+        raise damaged(folder.scores, "it holds more than one method or protocol")
     manifest, metrics = run.manifest, run.metrics
     base = read_scores(folder.base_scores)[0] if folder.base_scores.exists() else None
     after, before = rate(final), rate(base) if base else None

@@ -32,7 +32,7 @@ class Scorer:
         name = self.manifest["label"] if final else BASE
         journal = _Journal(folder.episodes / f"unfinished-{label}.jsonl")
         played = await self._play(agent, policy, journal, f"Evaluating {name}")
-        if not any(entry["row"]["turns"] for entry in played):
+        if not any(entry["row"].get("turns") for entry in played):
             journal.path.unlink()
             if not any(folder.episodes.iterdir()):  # so that the mended run may take the folder
                 folder.episodes.rmdir()
@@ -108,8 +108,9 @@ class _Journal:
             whole = 0
             for line in file:
                 try:
-                    number, self.entries[number] = json.loads(line[: line.index(b"\n")])
-                except ValueError:  # torn by a kill, a full disk or a loss of power
+                    number, entry = json.loads(line[: line.index(b"\n")])
+                    self.entries[number] = {key: dict(entry[key]) for key in ("row", "transcript")}
+                except (ValueError, TypeError, KeyError):  # torn, so played again
                     break
                 whole += len(line)
             file.truncate(whole)

@@ -10,10 +10,13 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from pydantic import ConfigDict, TypeAdapter, with_config
+
 from harness.core.errors import HarnessError
 from harness.core.files import atomic
 from harness.core.run_folder import RunFolder
 from harness.core.seeds import derive_seed
+from harness.core.stored_forms import damaged
 from harness.evaluation.protocol import grid, subset
 from harness.experiment.budget import Budget, Spent
 from harness.experiment.context import Position, StepContext
@@ -28,6 +31,7 @@ from harness.models.locate import weights_hash
 STATE = "state.json"
 
 
+@with_config(ConfigDict(extra="forbid"))
 @dataclass
 class _Saved:
     step: int = 0
@@ -35,7 +39,7 @@ class _Saved:
     stage_step: int = 0
     previous_stage: int | None = None
     """The last one before this that took a step."""
-    last_row: dict[str, float] = field(default_factory=dict)
+    last_row: dict[str, int | float] = field(default_factory=dict)
     """Of the metrics, with the cost so far."""
     method: dict[str, Any] = field(default_factory=dict)
 
@@ -57,9 +61,10 @@ class TrainingLoop:
         """Part of each seed, so that a stage does not repeat the draws of the one before."""
         if latest := max(folder.checkpoints.glob("step-*"), default=None):
             try:
-                self._saved = _Saved(**json.loads((latest / STATE).read_bytes()))
-            except (ValueError, TypeError) as error:
-                raise HarnessError(f"{latest / STATE} is damaged: {error}") from None
+                state = json.loads((latest / STATE).read_bytes())
+                self._saved = TypeAdapter(_Saved).validate_python(state)
+            except ValueError:
+                raise damaged(latest / STATE, "it is not a checkpoint's state") from None
             self._restart()
             runtime.learner.load(latest)
         self._shared = None if latest else donors.give_stages()

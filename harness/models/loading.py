@@ -30,7 +30,8 @@ def load_model(folder: Path, device: str, dtype: str, *, values: bool = True) ->
             dtype = "bfloat16" if half else "float32"
         options = {"dtype": getattr(torch, dtype), "trust_remote_code": False}
         if values:
-            return AutoModelForCausalLM.from_pretrained(folder, **options).requires_grad_(False)
+            model = AutoModelForCausalLM.from_pretrained(folder, use_safetensors=True, **options)
+            return model.requires_grad_(False)
         with torch.device("meta"):
             return AutoModelForCausalLM.from_config(config, **options).requires_grad_(False)
 

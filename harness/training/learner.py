@@ -7,6 +7,7 @@ from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 import torch
+from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
@@ -157,9 +158,12 @@ class Learner:
                 self.adapters.load(path.parent.name, path.parent)
                 optimizer = self._optimizer(path.parent.name)
                 state: dict[int, dict[str, Tensor]] = {}
-                for name, tensor in load_file(path).items():
-                    index, key = name.split("/")
-                    state.setdefault(int(index), {})[key] = tensor
+                try:
+                    for name, tensor in load_file(path).items():
+                        index, key = name.split("/")
+                        state.setdefault(int(index), {})[key] = tensor
+                except (SafetensorError, ValueError) as error:
+                    raise HarnessError(f"Cannot read {path}: {error}") from error
                 optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
 
     def _items(self, group: Group, mean_tokens: float) -> Iterator[tuple[Episode, _Item]]:

@@ -11,7 +11,9 @@ MAX_REPLICATED_SHARE = 0.4
 
 
 class LearnerSettings(Settings):
-    rank: int = Field(32, ge=1, description="LoRA rank, on every linear layer but the head.")
+    rank: int = Field(
+        32, ge=1, le=1024, description="LoRA rank, on every linear layer but the head."
+    )
     alpha: int = Field(32, ge=1, description="LoRA alpha.")
     learning_rate: float = Field(1e-4, ge=0, description="AdamW's, constant, with no decay.")
     clip: float = Field(0.2, gt=0, description="PPO's clip range.")

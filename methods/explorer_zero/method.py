@@ -18,12 +18,14 @@ PROPOSAL_ROUNDS = 3
 
 
 class ExplorerZeroSettings(Settings):
-    loops: int = Field(4, ge=1, description="Each trains the proposer, then the solver.")
+    loops: int = Field(4, ge=1, le=1024, description="Each trains the proposer, then the solver.")
     proposer_share: float = Field(0.5, gt=0, lt=1, description="Of each loop's steps.")
-    proposer_scenes: int = Field(16, ge=1, description="Groups in a proposer step.")
-    solver_tasks: int = Field(16, ge=1, description="Groups in a solver step.")
-    group_size: int = Field(16, ge=2)
-    difficulty_rollouts: int = Field(8, ge=1, description="Solver tries that rate a proposal.")
+    proposer_scenes: int = Field(16, ge=1, le=4096, description="Groups in a proposer step.")
+    solver_tasks: int = Field(16, ge=1, le=4096, description="Groups in a solver step.")
+    group_size: int = Field(16, ge=2, le=1024)
+    difficulty_rollouts: int = Field(
+        8, ge=1, le=1024, description="Solver tries that rate a proposal."
+    )
     max_turns: int = Field(30, ge=2, description="For either role, in training.")
     subtask_bonus: float = Field(0.3, ge=0)
     action_bonus: float = Field(0.3, ge=0)

@@ -45,7 +45,7 @@ class AppWorldSettings(Settings):
     timeout: int = Field(100, ge=1, description="Seconds for one turn's code.")
     memory_mb: int = Field(1024, ge=64, description="What one episode's code may allocate.")
     max_output: int = Field(20_000, ge=100, description="Characters in one observation.")
-    workers: int = Field(1, ge=1, description="Each runs one turn at a time.")
+    workers: int = Field(1, ge=1, le=256, description="Each runs one turn at a time.")
 
 
 class AppWorld(PooledEnvironment):
