@@ -30,7 +30,8 @@ def test_an_ablation_differs_in_one_setting(name):
     ours, theirs = (resolve({"method": m}) for m in (name, name.partition(":")[0]))
     first, second = (config.stages[0].settings for config in (ours, theirs))
     assert sum(first[key] != second[key] for key in second) == 1
-    assert ours.model_copy(update={"method": theirs.method, "stages": theirs.stages}) == theirs
+    names = {"method", "stages"}
+    assert ours.model_dump(exclude=names) == theirs.model_dump(exclude=names)
 
 
 def test_binary_reward_changes_only_what_a_failed_solver_earns():

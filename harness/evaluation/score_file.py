@@ -50,7 +50,10 @@ def score_row(episode: Episode, sample: int) -> dict[str, object]:
 def write_scores(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
     text = io.StringIO()
     columns = list({column: None for row in rows for column in row})
-    lines = [columns, *([row.get(column) for column in columns] for row in rows)]
+    lines: list[Sequence[object]] = [
+        columns,
+        *([row.get(column) for column in columns] for row in rows),
+    ]
     csv.writer(text).writerows(map(inert, line) for line in lines)
     write_text(path, text.getvalue())
 

@@ -5,9 +5,8 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from datetime import timedelta
 from functools import cache, partial
 from pathlib import Path
@@ -15,6 +14,7 @@ from threading import Thread
 from typing import TYPE_CHECKING, Any
 
 from harness.core.errors import HarnessError
+from harness.core.files import scratch
 
 if TYPE_CHECKING:
     from harness.training.ranks import JoinedRanks
@@ -49,9 +49,9 @@ def start_ranks(count: int) -> "JoinedRanks | None":
     if (ranks := lead()) or count == 1:
         return ranks
     if not _started:
-        folder = tempfile.TemporaryDirectory()
-        atexit.register(folder.cleanup)
-        meeting = str(Path(folder.name, "store"))
+        held = ExitStack()
+        atexit.register(held.close)
+        meeting = str(held.enter_context(scratch()) / "store")
         for rank in range(1, count):
             code = f"import {__name__} as m; m.follow_parent({rank}, {count}, {meeting!r})"
             follower = subprocess.Popen([sys.executable, "-P", "-c", code], stdin=subprocess.PIPE)

@@ -116,7 +116,8 @@ def claim(folder: RunFolder, manifest: Mapping[str, Any]) -> Iterator[None]:
             yield
         finally:
             # A run that failed before it made anything must not stand in the way of the mended one.
-            if {path.name for path in folder.path.iterdir()} <= {_LOCK, folder.manifest.name}:
+            if set(folder.path.iterdir()) <= {folder.path / _LOCK, folder.manifest, folder.faults}:
+                folder.faults.unlink(missing_ok=True)
                 folder.manifest.unlink()
                 if is_new:
                     shutil.rmtree(folder.path)

@@ -3,7 +3,6 @@
 import gzip
 import json
 import shutil
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
@@ -11,7 +10,7 @@ from statistics import fmean
 from filelock import FileLock
 
 from harness.core.errors import HarnessError
-from harness.core.files import atomic, cache_folder, file_name, write_text
+from harness.core.files import atomic, cache_folder, file_name, scratch, write_text
 from harness.core.run_folder import RunFolder
 from harness.core.seeds import digest
 from harness.core.stored_run import Cost, StoredRun, identity
@@ -38,8 +37,8 @@ def update_leaderboard(sources: Sequence[Path], out: Path, *, replace: bool = Fa
     for path in found.files:
         raise HarnessError(f"{path} has no manifest, and a leaderboard needs a run's provenance.")
     lock = FileLock(cache_folder() / f"leaderboard-{digest(str(out.resolve()))[:12]}.lock")
-    with lock, tempfile.TemporaryDirectory() as staging:
-        new = [_compact(run, Path(staging, str(n))) for n, run in enumerate(found.runs)]
+    with lock, scratch() as staging:
+        new = [_compact(run, staging / str(n)) for n, run in enumerate(found.runs)]
         old = find_results([store]).runs if any(store.glob("*/*/manifest.json")) else []
         outdated = {_subject(run) for run in new} if replace else set()
         kept = [run for run in old if _subject(run) not in outdated]
