@@ -91,6 +91,7 @@ def test_a_wheel_that_is_spoilt_on_its_way_or_in_the_cache_is_fetched_again(
     site.files[path], site.faults[path] = wheel, ["cut"]
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_NO_CACHE_DIR", "1")
+    monkeypatch.setenv("PIP_RESUME_RETRIES", "0")  # or a newer pip mends the cut by itself
     (tmp_path / "cache").mkdir()
     (cached := tmp_path / "cache" / f"{sha256}.whl").write_bytes(wheel[:-1])
     assert wheels.fetch_wheel(f"toy@{site.url}{path}", sha256).read_bytes() == wheel
