@@ -71,6 +71,7 @@ def test_the_report_shows_model_text_as_text(finished, tmp_path):
     assert "&lt;script&gt;x" in page and "<script" not in page
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_result(finished, tmp_path):
     whole, folder = finished[0], RunFolder(tmp_path / "run")
     with subprocess.Popen([HARNESS, *SMALL, "--out", folder.path]) as process:

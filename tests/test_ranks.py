@@ -246,6 +246,7 @@ def rank_0_of(launcher):
     return next(int(pid) for pid in children if b"RANK=0" in variables[pid])
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="finds the ranks in /proc")
 def test_a_run_finishes_and_when_killed_resumes_to_the_same_result(tmp_path, monkeypatch):
     whole, killed, moved = (RunFolder(tmp_path / name) for name in ("whole", "killed", "moved"))
