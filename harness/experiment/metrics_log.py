@@ -29,7 +29,7 @@ class MetricsLog:
         kept = [*earlier, last_row] if rows else []
         write_text(self._path, "".join(map(_line, kept)))
 
-        # Not SummaryWriter: its thread hangs the run when the disk is full.
+        # Not SummaryWriter, which writes from a thread: a full disk's error must be raised here.
         folder.tensorboard.mkdir(exist_ok=True)
         for path in folder.tensorboard.glob("events.out.tfevents.*"):
             path.unlink()

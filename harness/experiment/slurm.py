@@ -76,20 +76,21 @@ class Cluster:
 
     def _submit(self, launch: Launch, after: str | None) -> str:
         settings, gpus = self._settings, self._gpus[launch.folder.name]
+        cpus = settings.cpus or 8 * gpus or 2
         executor = SlurmExecutor(self._folder, max_num_timeout=settings.requeues)
         executor.update_parameters(
             job_name=_name(launch),
             time=settings.minutes,
             partition=settings.partition,
             ntasks_per_node=1,
-            cpus_per_task=settings.cpus or 8 * gpus or 2,
+            cpus_per_task=cpus,
             gpus_per_node=gpus or None,
             dependency=after and f"afterany:{after}",
             setup=settings.setup,
             stderr_to_stdout=True,
             additional_parameters={"requeue": True, **settings.options},
             # Since Slurm 22.05, srun does not take this from the job.
-            srun_args=[f"--cpus-per-task={settings.cpus or 8 * gpus or 2}"],
+            srun_args=[f"--cpus-per-task={cpus}"],
         )
         try:
             return str(executor.submit(_Job(launch)).job_id)

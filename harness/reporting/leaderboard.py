@@ -113,14 +113,19 @@ def _section(board: Board) -> list[str]:
     rows = [_row(entry) for entry in entries]
     columns = [Column(title, title not in ("Method", "Seeds", "Code")) for title in rows[0]]
     weights = f"Weights {board.weights[:12]}. " if board.weights else ""
-    commands = [line for entry in entries for run in entry.runs[:1] for line in run.commands]
-    return [
+    parts = [
         f"## {markdown_text(f'{board.env} {board.split}: {board.model}')}",
         markdown_text(f"{weights}Protocol: {board.protocol}."),
         Table(columns, [list(row.values()) for row in rows]).markdown(),
+    ]
+    commands = [line for entry in entries for run in entry.runs[:1] for line in run.commands]
+    if not commands:
+        return parts
+    return [
+        *parts,
         "The first seed of each; every run's full configuration is in its manifest, under `runs/`:",
         "\n".join(f"    {line}" for command in commands for line in command.splitlines()),
-    ][: 5 if commands else 3]
+    ]
 
 
 def _row(entry: Entry) -> dict[str, str]:
