@@ -37,7 +37,7 @@ from harness.sampling.base import Request
 from harness.sampling.embedded import EmbeddedSampler
 from harness.training import grpo
 from harness.training.learner import Learner
-from harness.training.packing import Example
+from harness.training.packing import examples_of
 from harness.training.settings import LearnerSettings
 
 Record = dict[str, Any]
@@ -156,7 +156,7 @@ def length_of(episode: Episode) -> int:
 
 def plain_logprobs(model: Any, episodes: Sequence[Episode]) -> Tensor:
     """Padded on the right, which needs no mask, and with logits only where they are trained."""
-    examples = [Example.of(episode, episode.prompt) for episode in episodes]
+    examples = [examples_of(episode, as_sampled=True)[0] for episode in episodes]
     width = max(len(example.tokens) for example in examples)
     rows = [example.tokens + [0] * (width - len(example.tokens)) for example in examples]
     ids = torch.tensor(rows, device=DEVICE)

@@ -25,8 +25,8 @@ import psutil
 
 from harness import Brief, Call
 from harness.envs.base import environment_type
-from harness.rollout.formats import PlainText
-from harness.rollout.loop import AgentLoop, AgentSettings, Reply
+from harness.rollout.loop import AgentLoop, Reply
+from harness.rollout.protocol import AgentSettings, Protocol
 
 EPISODES = {
     "alfworld": 50_000,
@@ -116,7 +116,7 @@ async def soak(name, count, temporary):
     choose = globals()[f"in_{name.removesuffix('_lite')}"]
     samples, played, acted, seen, start = [], 0, 0, set(), time.monotonic()
     with environment_type(name)() as env:
-        loop = AgentLoop(env, PlainText(), AgentSettings(max_turns=TURNS))
+        loop = AgentLoop(env, Protocol(AgentSettings(max_turns=TURNS)))
         tasks = env.tasks(env.splits.train)
         groups = zip(cycle(Random(0).sample(tasks, len(tasks))), cycle([False, True]))
         briefs = (Brief(task, hidden=hidden) for task, hidden in groups for _ in range(GROUP))

@@ -9,7 +9,7 @@ from harness.experiment.nano import locate_model
 from harness.models.chat import Chat
 from harness.models.loading import load_tokenizer
 from harness.rollout.agent import Agent
-from harness.rollout.loop import AgentSettings
+from harness.rollout.protocol import AgentSettings, Protocol
 
 REPLY_TOKENS = 20
 KL, RANK, LEARNING_RATE = 0.001, 32, 1e-5
@@ -37,7 +37,7 @@ class Workload:
         self.env = make_environment("alfworld_lite", {})
         self.case, self.folder = case, locate_model(case.model, self.env)
         self.chat = Chat(load_tokenizer(self.folder))
-        self._agent = Agent(self.env, self.chat, AgentSettings(format="text"))
+        self._agent = Agent(self.env, self.chat, Protocol(AgentSettings(format="text")))
 
     async def plays(self, step: int) -> list[Play]:
         """Step 0 is a short one, to warm up."""

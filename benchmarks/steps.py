@@ -12,6 +12,7 @@ from harness.experiment.budget import Budget
 from harness.experiment.config import resolve
 from harness.experiment.context import Position, StepContext
 from harness.experiment.runtime import Runtime
+from harness.experiment.symptoms import Watch
 
 STEPS = {
     "evaluation": ("base", 0),
@@ -33,7 +34,9 @@ async def take(runtime, step, seed):
         for part in (slice(n, n + size) for n in range(0, len(briefs), size)):  # as scoring does
             played += await runtime.agent.run_all(briefs[part], seeds[part], runtime.policy(SOLVER))
         return len(played), sum(len(episode.sampled) for episode in played)
-    context = StepContext(runtime, Position(step, seed, Budget.of(steps=100), {"steps": step}), {})
+    context = StepContext(
+        runtime, Position(step, seed, Budget.of(steps=100), {"steps": step}), {}, Watch()
+    )
     await runtime.config.stages[0].build().step(context)
     sampled = sum(len(episode.sampled) for _, episode in context.sampled)
     return len(context.sampled), sampled + context.demonstration_tokens

@@ -12,7 +12,7 @@ from harness.envs.alfworld.official import OfficialAlfWorld
 from harness.models.chat import Chat
 from harness.models.loading import load_tokenizer
 from harness.rollout.agent import Agent
-from harness.rollout.loop import AgentSettings
+from harness.rollout.protocol import AgentSettings, Protocol
 from tests.helpers import NANO_FOLDER
 
 TRL_WHEEL = ("trl==1.21.0", "d95ff2facf327dd99c65236f0584d0ce0cf421c4a95a7378421f5ddcc318b615")
@@ -54,7 +54,9 @@ def lite():
 @pytest.fixture(scope="session")
 def agent(lite):
     chat = Chat(load_tokenizer(NANO_FOLDER))
-    return Agent(lite, chat, AgentSettings(max_reply_tokens=48, max_context=4096, concurrency=64))
+    return Agent(
+        lite, chat, Protocol(AgentSettings(max_reply_tokens=48, max_context=4096, concurrency=64))
+    )
 
 
 @pytest.fixture(scope="session")

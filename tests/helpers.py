@@ -13,6 +13,7 @@ from harness.experiment.budget import Budget
 from harness.experiment.config import resolve
 from harness.experiment.context import Position, StepContext
 from harness.experiment.runtime import Runtime
+from harness.experiment.symptoms import Watch
 from harness.models.adapters import Adapters
 from harness.models.backbone import Backbone
 from harness.models.locate import BUNDLED
@@ -110,7 +111,9 @@ def one_step(method, settings, env=None, *, step=0, of=1):
     """A step of the untrained nano, as if it were that far into a run."""
     config = resolve(flags(settings, method=method))
     runtime = Runtime(config, env or config.environment())
-    context = Observed(runtime, Position(step, 0, Budget.of(steps=of), {"steps": step}), {})
+    context = Observed(
+        runtime, Position(step, 0, Budget.of(steps=of), {"steps": step}), {}, Watch()
+    )
     asyncio.run(config.stages[0].build().step(context))
     return context
 

@@ -23,7 +23,7 @@ from harness.envs.base import Script
 from harness.evaluation.score_file import read_scores, score_row, write_scores
 from harness.evaluation.statistics import rate
 from harness.rollout.agent import Agent
-from harness.rollout.loop import AgentSettings
+from harness.rollout.protocol import AgentSettings, Protocol
 
 STOCK = """
 import json, sys
@@ -60,7 +60,7 @@ def apps():
 
 @pytest.fixture(scope="module")
 def coder(apps, agent):
-    return Agent(apps, agent.chat, AgentSettings(max_context=10**6))
+    return Agent(apps, agent.chat, Protocol(AgentSettings(max_context=10**6)))
 
 
 def play(env, task_id, actions, hidden=False):
@@ -252,7 +252,7 @@ def test_several_workers_play_the_same_episodes(coder, apps):
         return await asyncio.gather(*(coder.replay(Script(Brief(task), calls)) for _ in range(4)))
 
     with AppWorldLite(LiteSettings(workers=2)) as env:
-        episodes = asyncio.run(group(Agent(env, coder.chat, coder.settings)))
+        episodes = asyncio.run(group(Agent(env, coder.chat, coder.protocol)))
         assert len(env.pool.workers) == 2
     assert episodes == asyncio.run(group(coder)) and episodes[0].success
 
@@ -263,7 +263,7 @@ def test_a_prompt_file_is_filled_in_for_each_task(apps, agent, tmp_path):
         env = AppWorldLite(LiteSettings(prompt_file=tmp_path / "prompt.txt"))
         env.pool = apps.pool
         assert env.prompts.solver == template  # which a run hashes
-        coder = Agent(env, agent.chat, AgentSettings())
+        coder = Agent(env, agent.chat, Protocol())
         return replay(coder, Brief(apps.task("birthday_1"), **brief), []).system
 
     template = "{{ instruction }} {{ supervisor.email[-11:] }} {{ 'venmo' in app_descriptions }}"

@@ -129,7 +129,7 @@ def test_a_repeated_line_is_kept_and_pointed_out(collected, agent, tmp_path, cap
 
 
 def test_a_small_context_refuses_demonstrations_but_not_plans(collected, agent):
-    cramped = Agent(agent.env, agent.chat, agent.settings.model_copy(update={"max_context": 200}))
+    cramped = Agent(agent.env, agent.chat, agent.protocol.with_agent(max_context=200))
     assert len(load(cramped, ["actions"], actions=collected.actions)[0]) == 6
     with pytest.raises(HarnessError, match=r"line \d: turn \d+ goes past agent.max_context"):
         load(cramped, demonstrations=collected.demonstrations)

@@ -122,7 +122,7 @@ def test_the_command_scores_an_endpoint_within_its_concurrency(server, tmp_path)
     _, paths, keys, requests = zip(*server.requests, strict=True)
     assert (set(paths), set(keys)) == ({"/v1/chat/completions"}, {f"Bearer {KEY}"})
     assert {(r["model"], r["max_tokens"], r["temperature"]) for r in requests} == {
-        ("expert", 1024, 1)
+        ("expert", 1024, 0.4)
     }
     assert len({r["seed"] for r in requests}) == len(requests)
     assert KEY.encode() not in stored(tmp_path) and not (tmp_path / "replies.sqlite").exists()
@@ -135,6 +135,23 @@ def test_tool_calls_and_a_malformed_one(server, tmp_path):
     last = server.requests[-1][3]["messages"]
     assert [message["role"] for message in last[3:8:2]] == ["tool", "user", "tool"]
     assert "could not be read" in last[5]["content"]
+
+
+def test_thinking_and_sampling_reach_the_server(server, tmp_path):
+    evaluate(server, tmp_path, agent={"thinking": True}, eval={"top_p": 0.9, "top_k": 20})
+    request = server.requests[0][3]
+    assert request["chat_template_kwargs"] == {"enable_thinking": True}
+    assert (request["max_tokens"], request["top_p"], request["top_k"]) == (4096, 0.9, 20)
+
+
+def test_a_server_that_has_no_switch_for_thinking(server, tmp_path):
+    refusal = (400, {}, {"error": {"message": "Unknown parameter: 'chat_template_kwargs'."}})
+    server.faults = {1: refusal}
+    assert evaluate(server, tmp_path / "off").success.mean == 100
+    assert ["chat_template_kwargs" in r[3] for r in server.requests[:3]] == [True, False, False]
+    server.faults = {len(server.requests) + 1: refusal}
+    with pytest.raises(HarnessError, match=r"endpoint\.omit"):
+        evaluate(server, tmp_path / "on", agent={"thinking": True})
 
 
 @pytest.mark.parametrize("as_date", [False, True])

@@ -55,7 +55,7 @@ class Kitchen(AlfWorldLite):
 
 @pytest.fixture(scope="module")
 def kitchen(agent):
-    return Agent(Kitchen(), agent.chat, agent.settings)
+    return Agent(Kitchen(), agent.chat, agent.protocol)
 
 
 def calls(text):
@@ -182,7 +182,7 @@ def random_proposal(agent, scene, rng):
 @pytest.mark.parametrize("name", ["lite", "official"])
 def test_idling_earns_nothing_and_a_replay_matches_every_checkpoint(request, agent, name):
     env, rng = request.getfixturevalue(name), Random(0)
-    agent, accepted = Agent(env, agent.chat, agent.settings), 0
+    agent, accepted = Agent(env, agent.chat, agent.protocol), 0
     for scene in rng.sample(env.tasks("train"), 300):
         episode = asyncio.run(agent.replay(random_proposal(agent, scene, rng)))
         proposal = read_proposal(episode, env.states)

@@ -14,7 +14,7 @@ from harness.models.loading import load_backbone
 from harness.sampling.embedded import EmbeddedSampler
 from harness.training.grpo import advantages, surrogate
 from harness.training.learner import PROBE_SHIFT, Learner
-from harness.training.packing import Example, micro_batches
+from harness.training.packing import Example, examples_of, micro_batches
 from harness.training.settings import LearnerSettings
 from tests.helpers import (
     ARCHITECTURES,
@@ -185,7 +185,7 @@ def test_imitation_equals_the_models_own_loss_and_an_adamw_step(tmp_path):
 def test_a_probe_moves_the_logprobs_as_peft_finds_and_leaves_no_trace(earlier, tmp_path):
     probed, plain = (Learner(tiny_adapters(names=earlier), LearnerSettings()) for _ in range(2))
     episodes = make_groups()[1].episodes
-    examples = [Example.of(episode, episode.prompt) for episode in episodes]
+    examples = [examples_of(episode, as_sampled=True)[0] for episode in episodes]
     random_state = torch.get_rng_state()
     found = torch.cat(probed.probe(tmp_path, examples))
     assert torch.equal(torch.get_rng_state(), random_state)

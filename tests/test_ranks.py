@@ -29,7 +29,7 @@ from harness.models.adapters import WEIGHTS
 from harness.models.attention import Tree
 from harness.models.locate import weights_hash
 from harness.training.learner import OPTIMIZER
-from harness.training.packing import Example, micro_batches
+from harness.training.packing import Example, examples_of, micro_batches
 from harness.training.settings import shards
 from tests import helpers
 from tests.test_learner import gradients, make_groups
@@ -63,7 +63,7 @@ def exercise(model, shard, folder):
     learner, groups, seen = learner_of(model, shard), make_groups(), {}
     episodes = [episode for group in groups for episode in group.episodes]
     episodes[0].start = lambda: "A state need not be fit to send."
-    examples = [Example.of(episode, episode.prompt) for episode in episodes]
+    examples = [examples_of(episode, as_sampled=True)[0] for episode in episodes]
 
     def accumulate(name, adapter, groups):
         seen[f"{name} metrics"] = learner.accumulate_gradients(adapter, groups, dual_clip=3)

@@ -159,7 +159,7 @@ def test_draws_follow_the_whole_distribution(runtime, tmp_path):
 
 def test_only_the_requests_stop_tokens_end_a_reply(runtime):
     chat = runtime.agent.chat
-    prompt = chat.opening("Act.", "You are in a room.", ())
+    prompt = chat.prompt([("system", "Act."), ("user", "You are in a room.")])
     free = asyncio.run(ask(runtime, prompt, limit=64))
     assert (len(free.tokens), free.finished) == (64, False)
     length = free.tokens.index(chat.end_of_turn) + 1

@@ -16,7 +16,8 @@ from harness.envs.scienceworld.environment import ScienceWorld, ScienceWorldSett
 from harness.envs.scienceworld.gold import eto_lengths
 from harness.envs.scienceworld.tasks import ETO, SPLITS, VARIATIONS, variations
 from harness.rollout.agent import Agent
-from harness.rollout.loop import AgentSettings
+from harness.rollout.protocol import AgentSettings, Protocol
+from harness.rollout.reader import Move
 from methods.explorer_zero.proposal import read_one_shot, read_proposal
 from tests.test_explorer_zero import calls, solve
 from tests.test_stages import small
@@ -45,7 +46,7 @@ def stock():
 
 @pytest.fixture(scope="module")
 def player(world, agent):
-    return Agent(world, agent.chat, AgentSettings(max_context=10**6))
+    return Agent(world, agent.chat, Protocol(AgentSettings(max_context=10**6)))
 
 
 def test_the_splits_are_the_jars(world, stock):
@@ -210,7 +211,7 @@ def test_an_action_that_always_kills_the_jvm_fails_only_its_episode(agent):
             return replace(recipe, command=[recipe.command[0], "-c", mined])
 
     with Mined() as env:
-        player = Agent(env, agent.chat, AgentSettings(max_context=10**6))
+        player = Agent(env, agent.chat, Protocol(AgentSettings(max_context=10**6)))
         bystander = asyncio.run(env.open(env.task("melt/2")))
         asyncio.run(bystander.step("teleport to kitchen"))
         for _ in range(2):
@@ -311,7 +312,7 @@ def test_no_play_in_a_hidden_scene_faults_a_worker(player, world, seeds):
         assert propose(player, text, task.id).episode.turns
     for odd in ("look at \ud800", "open \0", "9" * 30, "look at " + "a " * 5000, "\u0663"):
         script = Script(Brief(task, hidden=True), [Call("act", "open door"), Call("act", odd)])
-        assert len(asyncio.run(player.perform(*script)).turns) == 2
+        assert len(asyncio.run(player.perform(script.brief, map(Move, script.calls))).turns) == 2
     assert world.pool.faults == faults
 
 

@@ -23,8 +23,9 @@ from harness.envs.search.lite import SearchLite
 from harness.envs.search.matching import matches
 from harness.evaluation.protocol import subset
 from harness.experiment.config import make_environment
-from harness.rollout.formats import PlainText
-from harness.rollout.loop import AgentLoop, AgentSettings
+from harness.rollout.loop import AgentLoop
+from harness.rollout.protocol import Protocol
+from harness.rollout.reader import Move
 from tests import helpers
 from tests.test_search_web import play
 
@@ -307,9 +308,9 @@ def test_lites_plans_hide_the_answer_and_its_splits_share_no_start():
         assert ending.removeprefix("answer ") not in " ".join(env.plan(actions))
     starts = [{q.text.rpartition(" of ")[2] for q in env.questions(s).values()} for s in env.splits]
     assert len(set.union(*starts)) == sum(map(len, starts))
-    loop, task = AgentLoop(env, PlainText(), AgentSettings()), subset(env.tasks("train"), 1)[0]
+    loop, task = AgentLoop(env, Protocol()), subset(env.tasks("train"), 1)[0]
     script = env.script(task, Random(0), 0)
-    assert asyncio.run(loop.perform(*script)).success
+    assert asyncio.run(loop.perform(script.brief, map(Move, script.calls))).success
 
 
 @pytest.mark.parametrize("method", ["zero_rl", "actguide", "sft_rl", "sft+actguide"])

@@ -14,6 +14,7 @@ from harness.envs.base import Environment
 from harness.experiment.config import Config
 from harness.experiment.layers import profiles, table_type
 from harness.experiment.method import Chain, Method
+from harness.experiment.protocol_files import presets
 
 _BASES = (Method, Chain, Environment)
 _BOUNDS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
@@ -36,7 +37,11 @@ def catalogue() -> dict[str, dict[str, str]]:
         f"{kind}s": dict(row for name in sorted(installed(kind).names) for row in _rows(kind, name))
         for kind in ("method", "environment")
     }
-    return plugins | {"profiles": {name: table["summary"] for name, table in profiles().items()}}
+    files = {"protocols": presets(), "profiles": profiles()}
+    return plugins | {
+        kind: {name: table["summary"] for name, table in tables.items()}
+        for kind, tables in files.items()
+    }
 
 
 def _rows(kind: str, name: str) -> Iterator[tuple[str, str]]:

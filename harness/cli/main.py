@@ -19,6 +19,7 @@ from harness.cli.options import (
     Model,
     Out,
     Profile,
+    Protocol,
     RunDir,
     Seed,
     Set,
@@ -52,6 +53,7 @@ def run_command(
     ] = None,
     env: Env = None,
     profile: Profile = None,
+    protocol: Protocol = None,
     model: Model = None,
     start_from: Annotated[
         Path | None, typer.Option(help="A finished run or an adapter, to train further.")
@@ -81,6 +83,7 @@ def run_command(
         method=method,
         env=env,
         profile=profile,
+        protocol=protocol,
         model=model,
         start_from=start_from,
         seed=seed,
@@ -112,6 +115,7 @@ def eval_command(
     env: Env = None,
     split: Annotated[str | None, typer.Option(help="The test split unless given.")] = None,
     profile: Profile = None,
+    protocol: Protocol = None,
     seed: Seed = None,
     eval_tasks: EvalTasks = None,
     out: Out = None,
@@ -125,6 +129,7 @@ def eval_command(
         env=env,
         split=split,
         profile=profile,
+        protocol=protocol,
         seed=seed,
         eval_tasks=eval_tasks,
         out=out,
@@ -143,6 +148,7 @@ def collect_command(
     tasks: Annotated[int | None, typer.Option(help="All training tasks unless given.")] = None,
     attempts: Annotated[int, typer.Option(help="A model's tries at each task.")] = 8,
     profile: Profile = None,
+    protocol: Protocol = None,
     seed: Seed = None,
     assignments: Set = None,
 ) -> None:
@@ -156,6 +162,7 @@ def collect_command(
         tasks=tasks,
         attempts=attempts,
         profile=profile,
+        protocol=protocol,
         seed=seed,
         settings=parse_assignments(assignments),
     )
@@ -169,7 +176,7 @@ def list_command(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Show the methods, variants, environments and profiles, or the settings of one."""
+    """Show the methods, variants, environments, protocols and profiles, or the settings of one."""
     from harness.cli.listing import show
 
     show(name, as_json)

@@ -10,6 +10,12 @@ Model = Annotated[str | None, typer.Option(help="nano, a folder, or a Hugging Fa
 Profile = Annotated[
     str | None, typer.Option(help="The defaults to start from: cpu, h100 or h100x8.")
 ]
+Protocol = Annotated[
+    str | None,
+    typer.Option(
+        help="How the agent is prompted, read and sampled: a name from `list`, or FILE.toml."
+    ),
+]
 Seed = Annotated[int | None, typer.Option(help="0 unless given.")]
 EvalTasks = Annotated[int | None, typer.Option(help="Evaluate a fixed subset of this size.")]
 Out = Annotated[Path | None, typer.Option(help="The folder to write; the same command resumes it.")]

@@ -11,12 +11,33 @@ from harness.core.seeds import digest
 _INCIDENTAL = re.compile(
     r"start_from|data\.(actions|demonstrations)"  # their content is hashed
     r"|.*\.(key_variable|retries)|endpoint\.timeout|agent\.concurrency|ranks|learner\.shard"
+    r"|protocol_changed|sampler\.cache_gib"
     r"|sampler\.(memory_share|tensor_parallel|replicas|urls\.\d+|timeout)"
 )
+IMPLIED: dict[str, object] = {
+    "protocol": "nano",
+    "agent.strict": True,
+    "agent.history": "chat",
+    "agent.window": None,
+    "agent.keep_reasoning": True,
+    "agent.admissible": False,
+    "agent.examples": 0,
+    "agent.examples_by_type": False,
+    "agent.cut_off": "episode",
+    "agent.max_unreadable": 0,
+    "agent.max_invalid": 0,
+    "agent.score": "last",
+    "eval.top_p": 1.0,
+    "eval.top_k": 0,
+    "learner.imitation_learning_rate": None,
+    "learner.warmup_steps": 0,
+    "learner.decay": 0,
+}
+"""What a manifest that lacks these settings ran with. A run's name does not depend on them."""
 _START = re.compile(r" --start-from ('[^']*'|\S+?)(?:/adapter|/stages/\d+)?(?= |$)")
 _NOT_OF_RECIPE = re.compile(
     r"(origin\.)*(seed|method|env|model|profile|device|eval\..*|stages\.\d+\.(method|label)"
-    r"|hashes\.(adapter|tasks))"
+    r"|hashes\.(adapter|tasks)|protocol|prompts\..*)"
 )
 
 
@@ -94,13 +115,19 @@ class StoredRun:
 
 def identity(manifest: Mapping[str, Any]) -> str:
     """Of all that matters, so that the same command resumes and another starts anew."""
-    return digest(essentials(manifest))[:6]
+    stated = essentials(manifest).items()
+    return digest({k: v for k, v in stated if k not in IMPLIED or v != IMPLIED[k]})[:6]
 
 
 def essentials(manifest: Mapping[str, Any]) -> dict[str, object]:
     """All that can change a result, by dotted keys."""
     flat = flatten(manifest["config"] | {"hashes": manifest["hashes"]})
-    return {key: value for key, value in flat.items() if not _INCIDENTAL.fullmatch(key)}
+    flat |= {key: value for key, value in IMPLIED.items() if key not in flat}
+    return {
+        key: value
+        for key, value in flat.items()
+        if not _INCIDENTAL.fullmatch(key) and not (key.startswith("prompts.") and value is None)
+    }
 
 
 def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, object]:

@@ -57,6 +57,12 @@ class Tool:
     ends_episode: bool = False
     language: str = ""
     """If set, the argument is code of any number of lines, which plain text puts in a fence."""
+    example: str = ""
+    """An argument with which to show the form of a reply."""
+    verbs: tuple[str, ...] = ()
+    """The words that commands begin with, by which an unmarked one is told from talk."""
+    ignore_case: bool = False
+    """Whether letter case and a final full stop are no part of a command, as in a text game."""
 
 
 @dataclass(frozen=True)
@@ -110,6 +116,10 @@ class StopReason(StrEnum):
     TURN_LIMIT = "turn_limit"
     TOKEN_LIMIT = "token_limit"
     CONTEXT_LIMIT = "context_limit"
+    UNREADABLE = "unreadable"
+    """Too many replies in a row could not be read, or were cut off."""
+    INVALID_ACTIONS = "invalid_actions"
+    """Too many turns in a row were unreadable or not carried out."""
 
 
 @dataclass(frozen=True)
@@ -122,6 +132,30 @@ class Turn:
     """Whether this was an action, and the environment carried it out."""
     state: State = None
     """The state after the turn, in a hidden scene."""
+    invalid: bool = False
+    """Whether the reply was unreadable, or an action that the environment did not carry out."""
+    cut_off: bool = False
+    admissible: tuple[str, ...] = ()
+    """The commands possible after the turn, where the protocol lists them."""
+
+
+class Scene(NamedTuple):
+    """All that a protocol shows of an episode but its turns."""
+
+    words: Mapping[str, object] = {}
+    """By their placeholders."""
+    preamble: Sequence[tuple[str, str]] = ()
+    """The role and the text of each message before the task's own."""
+    admissible: tuple[str, ...] = ()
+    """At the start."""
+
+
+class Window(NamedTuple):
+    """One turn as a sequence of its own, where a protocol writes each prompt afresh."""
+
+    prompt: list[int]
+    reply: list[int]
+    training_prompt: list[int] | None = None
 
 
 @dataclass
@@ -135,20 +169,27 @@ class Episode:
     start: State = None
     turns: list[Turn] = field(default_factory=list)
     tokens: list[int] = field(default_factory=list)
-    """Everything after the prompt: replies and observations."""
+    """Everything after the prompt: replies and observations. With `windows`, replies alone."""
     sampled: list[int] = field(default_factory=list)
     """Indices into `tokens` of those that the policy sampled."""
     logprobs: list[float] = field(default_factory=list)
     """The sampler's log-probability of each sampled token."""
     stop: StopReason = StopReason.TURN_LIMIT
     score: float | None = None
-    """The last that the environment gave."""
+    """The last that the environment gave, or the best if the protocol says so."""
     training_prompt: list[int] | None = None
     """The prompt to train under, where it is not the one sampled under."""
     log_ratio: float | None = None
     """Set by an update: log P(replies | training prompt) - log P(replies | sampling prompt)."""
     remote_tokens: int = 0
     """How many tokens an endpoint says that it sampled; their ids are not known."""
+    scene: Scene = field(default_factory=Scene)
+    windows: list[Window] = field(default_factory=list)
+    """One a turn, unless the history only grows. `prompt` is then the first turn's."""
+
+    @property
+    def invalid_actions(self) -> int:
+        return sum(turn.invalid for turn in self.turns)
 
     @property
     def success(self) -> bool:
@@ -161,6 +202,12 @@ class Episode:
             "turns": [(turn.reply, turn.observation) for turn in self.turns],
             "stop": self.stop,
         }
+
+
+def invalid_share(episodes: Sequence[Episode]) -> float:
+    """Of all their turns."""
+    turns = sum(len(episode.turns) for episode in episodes)
+    return sum(episode.invalid_actions for episode in episodes) / max(turns, 1)
 
 
 @dataclass(frozen=True)

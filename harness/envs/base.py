@@ -88,6 +88,8 @@ class Session(ABC):
     opening: str
     manual: str
     """How to write actions in this world; it goes into the system prompt."""
+    goal: str = ""
+    """The task alone, for a protocol that repeats it each turn. If empty, the opening is used."""
 
     @abstractmethod
     async def step(self, action: str) -> Observation: ...
@@ -99,6 +101,10 @@ class Session(ABC):
     def solver_prompt(self, prompt: str, goal: str | None) -> str:
         """`Prompts.solver`, filled in for this scene and for the goal if one is posed."""
         return prompt
+
+    async def commands(self) -> Sequence[str]:
+        """Those that are admissible now, where the environment `lists_commands`."""
+        return ()
 
     async def state(self) -> State:
         """A snapshot for the environment's `StateModel`."""
@@ -166,6 +172,8 @@ class Environment(ABC):
     """An action that does nothing but let time pass."""
     declares_completion: ClassVar[bool] = False
     """Whether an action says that the task is done. A posed goal is then checked only at it."""
+    lists_commands: ClassVar[bool] = False
+    """Whether `Session.commands` gives the admissible ones."""
     confidential: ClassVar[bool] = False
     """Whether its licence keeps its tasks and observations out of anything to be shared."""
     needs_consent: ClassVar[tuple[str, ...]] = ()
@@ -249,6 +257,10 @@ class Environment(ABC):
     def plan(self, actions: Sequence[str]) -> tuple[str, ...]:
         """A solution as it may be shown as a hint: without a question's final answer."""
         return tuple(actions)
+
+    def narrate(self, task: Task, actions: Sequence[str]) -> Sequence[str]:
+        """What a player might think before each reference action, for protocols that ask."""
+        return [""] * len(actions)
 
     @abstractmethod
     async def open(self, task: Task, *, hidden: bool = False) -> Session:

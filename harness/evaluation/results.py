@@ -33,6 +33,19 @@ class Board:
     entries: Mapping[str, Entry]
     """By method: the base first, then in the order given."""
 
+    @property
+    def protocol_name(self) -> str:
+        """Equal protocols may have several."""
+        names = {entry.scores.protocol_name for entry in self.entries.values()}
+        return " = ".join(sorted(names - {""}))
+
+    @property
+    def unrecorded(self) -> list[str]:
+        """The methods that are only taken to share the protocol."""
+        return [
+            n for n, entry in self.entries.items() if self.protocol and not entry.scores.protocol
+        ]
+
 
 class Results(NamedTuple):
     boards: Sequence[Board]

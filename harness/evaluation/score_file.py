@@ -23,8 +23,11 @@ LIMITS = Limits("a score file", mib=1024, line_mib=1)
 MAX_TURNS = 1_000_000
 _NOT_MEASURES = {
     *(*REQUIRED, "model", "protocol", "task_type", "scenario", "apps"),
-    *("turns", "sampled_tokens", "stop", "score", ""),
+    *("turns", "sampled_tokens", "stop", "score", "invalid_actions", ""),
 }
+_NAMED = re.compile(r"(?s)(.*) name=(\S+?)(\(changed\))?")
+_UNNAMED = re.compile(r"tasks=\S+ turns=\S+ reply=\S+ context=\S+ temperature=\S+ prompts=")
+"""Ours, from when `nano` was the only protocol."""
 _SUCCESS = {"1": 1, "1.0": 1, "1,0": 1, "true": 1, "0": 0, "0.0": 0, "0,0": 0, "false": 0}
 
 
@@ -36,6 +39,7 @@ def score_row(episode: Episode, sample: int) -> dict[str, object]:
         "success": int(episode.success),
         "task_type": episode.task.kind,
         "turns": len(episode.turns),
+        "invalid_actions": episode.invalid_actions,
         "sampled_tokens": len(episode.sampled) + episode.remote_tokens,
         "stop": episode.stop,
         **({} if episode.score is None else {"score": episode.score}),
@@ -43,6 +47,11 @@ def score_row(episode: Episode, sample: int) -> dict[str, object]:
         **({"apps": " ".join(episode.task.apps)} if episode.task.apps else {}),
         **episode.task.measures,
     }
+
+
+def name_term(name: str, changed: bool) -> str:
+    """The last word of the `protocol` column. The others say what may be compared."""
+    return f"name={'_'.join(name.split())}{'(changed)' * changed}"
 
 
 def write_scores(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
@@ -68,7 +77,7 @@ class _Rows:
     """The rows of one grid."""
 
     def __init__(self) -> None:
-        self._cells: dict[tuple[str, str, str], tuple[float, float, float]] = {}
+        self._cells: dict[tuple[str, str, str], tuple[float, ...]] = {}
         self._first_rows: dict[str, dict[str, str]] = {}
         self._measures: set[str] = set()
         self._cut_short = 0
@@ -84,11 +93,10 @@ class _Rows:
             score = _number(row["score"])
             if not -100 <= score <= 100:
                 raise HarnessError(f"score is {row['score']!r}, not a number from -100 to 100.")
-        if (turns := _number(row.get("turns") or "nan")) < 0 or turns > MAX_TURNS:
-            raise HarnessError(f"turns is {row['turns']!r}, not a number from 0 to {MAX_TURNS:,}.")
+        turns, invalid = _count(row, "turns"), _count(row, "invalid_actions")
         if not self._cells:
             self._measures = row.keys() - _NOT_MEASURES
-        self._cells[cell] = success, score, turns
+        self._cells[cell] = success, score, turns, invalid
         self._cut_short += row.get("stop") in (StopReason.TOKEN_LIMIT, StopReason.CONTEXT_LIMIT)
         # A column that varies within a task is a fact about episodes, not a measure of the task.
         first = self._first_rows.setdefault(task_id, row)
@@ -107,7 +115,8 @@ class _Rows:
             raise HarnessError(f"{incomplete} lacks {_name(error.args[0])}. {found}") from None
         if (stated := re.match(r"tasks=(\d{1,9})/", protocol)) and int(stated[1]) != len(ids):
             raise HarnessError(f"{incomplete} has {len(ids)} of its protocol's {stated[1]} tasks.")
-        success, score, turns = np.array(cells).T.reshape(3, len(seeds), len(ids), len(samples))
+        success, score, turns, invalid = np.array(cells).T.reshape(4, len(seeds), len(ids), -1)
+        protocol, name = _without_name(protocol)
         return Scores(
             *(method, env, split, model, protocol, seeds),
             tasks=[self._task(task_id, env, split) for task_id in ids],
@@ -115,6 +124,8 @@ class _Rows:
             score=None if np.isnan(score).all() else np.nan_to_num(score),
             turns=None if np.isnan(turns).any() else turns,
             cut_short=self._cut_short,
+            invalid_actions=None if np.isnan(invalid).any() else invalid,
+            protocol_name=name,
         )
 
     def _task(self, task_id: str, env: str, split: str) -> Task:
@@ -125,6 +136,20 @@ class _Rows:
         implied = task_id.rpartition("_")[0] if env.startswith("appworld") else ""
         scenario, apps = row.get("scenario") or implied, tuple(row.get("apps", "").split())
         return Task(task_id, split, row.get("task_type", ""), measures, scenario, apps)
+
+
+def _without_name(protocol: str) -> tuple[str, str]:
+    if named := _NAMED.fullmatch(protocol):
+        return named[1], named[2] + " (changed)" * bool(named[3])
+    return protocol, "nano" if _UNNAMED.match(protocol) else ""
+
+
+def _count(row: Mapping[str, str], column: str) -> float:
+    if not row.get(column):
+        return math.nan
+    if (count := _number(row[column])) < 0 or count > MAX_TURNS:
+        raise HarnessError(f"{column} is {row[column]!r}, not a number from 0 to {MAX_TURNS:,}.")
+    return count
 
 
 def _number(text: str) -> float:

@@ -17,6 +17,7 @@ Grid: TypeAlias = NDArray[np.float64]
 
 BASE = "base"
 """The untrained model. Its seeds are only further samples."""
+UNRECORDED = "do not record a protocol, so nothing shows that it is the same."
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,15 @@ class Scores:
     turns: Grid | None = None
     cut_short: int = 0
     """Episodes that a limit on tokens ended."""
+    invalid_actions: Grid | None = None
+    protocol_name: str = ""
+
+    @property
+    def invalid_share(self) -> float | None:
+        """Of all turns, in percent: those that were unreadable or not carried out."""
+        if self.invalid_actions is None or self.turns is None:
+            return None
+        return float(100 * self.invalid_actions.sum() / max(self.turns.sum(), 1))
 
     @property
     def has_scenarios(self) -> bool:
@@ -74,7 +84,7 @@ class Scores:
         return None if self.turns is None else self._of(self.success * (self.turns <= budget))
 
     def _of(self, outcome: Grid) -> "Scores":
-        return replace(self, success=outcome, score=None, turns=None)
+        return replace(self, success=outcome, score=None, turns=None, invalid_actions=None)
 
 
 def require_comparable(first: Scores, second: Scores) -> None:
@@ -88,7 +98,9 @@ def require_comparable(first: Scores, second: Scores) -> None:
             " ".join(term for term in own.split() if term not in other.split())
             for own, other in [(first.protocol, second.protocol), (second.protocol, first.protocol)]
         )
-        raise HarnessError(f"{sides}: the protocol has {ours!r} against {theirs!r}.")
+        named = [side.protocol_name for side in (first, second)]
+        which = " ({} against {})".format(*named) if all(named) and len(set(named)) > 1 else ""
+        raise HarnessError(f"{sides}: the protocol{which} has {ours!r} against {theirs!r}.")
     if unshared := sorted({t.id for t in first.tasks} ^ {t.id for t in second.tasks}):
         raise HarnessError(
             f"{sides}: {len(unshared)} tasks are on one side only, such as {unshared[0]}."
@@ -130,6 +142,7 @@ def join_seeds(parts: Sequence[Scores]) -> Scores:
         success=success,
         score=stack("score"),
         turns=stack("turns"),
+        invalid_actions=stack("invalid_actions"),
         cut_short=cut_short,
     )
 

@@ -41,6 +41,7 @@ def run(
     *,
     env: str | type[Environment] | None = None,
     profile: str | None = None,
+    protocol: Location | None = None,
     model: str | None = None,
     start_from: Location | None = None,
     seed: int | None = None,
@@ -58,6 +59,7 @@ def run(
         method=method,
         env=env,
         profile=profile,
+        protocol=protocol and str(protocol),
         model=model,
         start_from=start_from,
         seed=seed,
@@ -75,6 +77,7 @@ def evaluate(
     env: str | type[Environment] | None = None,
     split: str | None = None,
     profile: str | None = None,
+    protocol: Location | None = None,
     seed: int | None = None,
     eval_tasks: int | None = None,
     out: Location | None = None,
@@ -85,7 +88,14 @@ def evaluate(
     if run is None and model is None:
         raise HarnessError("Give a run folder, or --model.")
     scope = {"split": split, "tasks": eval_tasks}
-    named = flags(settings, env=env, profile=profile, seed=seed, eval=scope)
+    named = flags(
+        settings,
+        env=env,
+        profile=profile,
+        protocol=protocol and str(protocol),
+        seed=seed,
+        eval=scope,
+    )
     within = Path(run).expanduser() / "evaluations" if run else None
     return execute(_player(run, model, endpoint, named), _path(out), within)
 
@@ -100,6 +110,7 @@ def collect(
     tasks: int | None = None,
     attempts: int = 8,
     profile: str | None = None,
+    protocol: Location | None = None,
     seed: int | None = None,
     settings: Overrides | None = None,
 ) -> "Collection":
@@ -107,7 +118,9 @@ def collect(
     from harness.experiment.collect import collect
 
     lead()
-    named = flags(settings, env=env, profile=profile, seed=seed)
+    named = flags(
+        settings, env=env, profile=profile, protocol=protocol and str(protocol), seed=seed
+    )
     config = _player(run, model, endpoint, named)
     scripted = run is None and not (model or "model" in named or config.start_from)
     with config.environment() as world:

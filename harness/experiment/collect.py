@@ -9,7 +9,7 @@ from harness.core.faults import recording
 from harness.core.files import write_text
 from harness.core.run_folder import RunFolder
 from harness.core.seeds import derive_seed
-from harness.core.types import Brief, Call, Episode, Task
+from harness.core.types import Brief, Episode, Task
 from harness.envs.base import Environment
 from harness.evaluation.protocol import subset
 from harness.experiment.config import Config
@@ -17,7 +17,7 @@ from harness.experiment.data_file import actions_line, demonstration_line
 from harness.experiment.manifest import claim, describe
 from harness.experiment.players import open_player
 from harness.experiment.progress import progress
-from harness.rollout.formats import PlainText
+from harness.rollout.examples import scripted_moves
 from harness.rollout.loop import AgentLoop, Policy
 
 BATCH = 1024
@@ -51,7 +51,7 @@ async def collect(
         if folder.actions.exists():
             pass
         elif scripted:
-            await _store(_follow(AgentLoop(env, PlainText(), config.agent), tasks), folder)
+            await _store(_follow(AgentLoop(env, config.resolved_protocol()), tasks), folder)
         else:
             async with open_player(config, env, folder) as (loop, policy):
                 await _store(_try(loop, policy, tasks, attempts, config.seed), folder)
@@ -62,8 +62,7 @@ async def collect(
 async def _follow(loop: AgentLoop, tasks: Sequence[Task]) -> AsyncIterator[Episode]:
     with progress("Demonstrating", len(tasks)) as advance:
         for task in tasks:
-            calls = (Call(loop.env.action.name, text) for text in loop.env.reference_actions(task))
-            yield await loop.perform(Brief(task), calls)
+            yield await loop.perform(Brief(task), scripted_moves(loop.env, task, loop.format))
             advance()
 
 

@@ -1,4 +1,4 @@
-"""A run's configuration: typed defaults, then the profile, then a file, then flags."""
+"""A run's configuration: typed defaults, then the profile, the protocol, a file, and flags."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,15 +16,25 @@ from harness.envs.base import Environment, environment_type
 from harness.evaluation.protocol import EvalSettings
 from harness.experiment.budget import BudgetSettings
 from harness.experiment.layers import Layer, merge, profile, read_file, validate
+from harness.experiment.protocol_files import (
+    DEFAULT,
+    HELD,
+    departures,
+    is_file,
+    protocol_layer,
+    room_to_think,
+)
 from harness.experiment.provenance import set_flags
 from harness.experiment.stages import Stage, resolve_stages
 from harness.experiment.start import Start, find_start, finished_adapter
+from harness.models.locate import NANO, is_nano
 from harness.remote.settings import EndpointSettings
-from harness.rollout.loop import AgentSettings
+from harness.rollout.protocol import AgentSettings, PromptSettings, Protocol
+from harness.sampling.base import Sampling
 from harness.sampling.settings import SamplerSettings
 from harness.training.settings import LearnerSettings
 
-DERIVED = ("stages", "env_settings", "chosen")
+DERIVED = ("stages", "env_settings", "protocol_changed", "chosen")
 
 
 class DataSettings(Settings):
@@ -45,6 +55,10 @@ class Config(Settings):
         description="`nano`, a folder, or a name on the Hugging Face Hub. It needs a chat template "
         "and safetensors weights; its own code is never run."
     )
+    protocol: str = Field(
+        NANO,
+        description="A preset or FILE.toml. A model that is not a `nano` gets `default`.",
+    )
     start_from: Path | None = Field(None, description="A run or an adapter, to train further.")
     seed: int = Field(0, ge=0, lt=2**63, description="Of training and of evaluation.")
     steps: int | None = Field(  # checkpoints sort by six digits
@@ -62,6 +76,7 @@ class Config(Settings):
         "instructions for them.",
     )
     agent: AgentSettings = AgentSettings()
+    prompts: PromptSettings = PromptSettings()
     learner: LearnerSettings = LearnerSettings()
     sampler: SamplerSettings = SamplerSettings()
     eval: EvalSettings = EvalSettings()
@@ -69,11 +84,17 @@ class Config(Settings):
     endpoint: EndpointSettings = EndpointSettings()
     stages: list[Stage] = Field(default_factory=list)
     env_settings: dict[str, Any] = Field(default_factory=dict)
+    protocol_changed: bool = False
     chosen: dict[str, Any] = Field(default_factory=dict, exclude=True)
     """The settings that the user gave, which resolve to this again."""
 
     def environment(self) -> Environment:
         return make_environment(self.env, self.env_settings)
+
+    def resolved_protocol(self) -> Protocol:
+        sampling = Sampling(**self.eval.model_dump(include=HELD["eval"]))
+        name = Path(self.protocol).name
+        return Protocol(self.agent, self.prompts, sampling, name, self.protocol_changed)
 
     def start(self) -> Start | None:
         return find_start(self.start_from.expanduser(), self.learner) if self.start_from else None
@@ -90,13 +111,19 @@ def resolve(flags: Layer, file: Path | Layer | None = None) -> Config:
     if "method" not in chosen:
         hint = misspelling(["method"], chosen.keys() - Config.model_fields.keys())
         raise HarnessError(f"Name a method, as in --method explorer_zero.{hint}")
-    defaults = profile(chosen)
+    defaults = _profile(chosen)
     if validate(BudgetSettings, chosen.get("budget", {}), "budget") != BudgetSettings():
         del defaults["steps"]
     if validate(EndpointSettings, chosen.get("endpoint", {}), "endpoint").url:
         del defaults["agent"]  # the profile's limits are for a model that runs here
         if "model" not in chosen:
             raise HarnessError("Name the endpoint's model with --model.")
+    if (
+        "learning_rate"
+        in validate(LearnerSettings, chosen.get("learner", {}), "learner").model_fields_set
+    ):
+        defaults["learner"].pop("imitation_learning_rate", None)
+    defaults = _under_protocol(defaults, chosen)
     stages = resolve_stages(str(chosen["method"]), defaults, chosen)
     config = _finish(defaults, chosen, flags, stages)
     if config.endpoint.url and (stages or config.start_from):
@@ -134,12 +161,63 @@ def resolve_trained(trained: RunFolder, flags: Layer) -> Config:
         include={"env", "profile", "model", "seed", "device", "dtype", "ranks"}
     )
     kept |= stored.model_dump(
-        include={"agent", "learner", "eval"}, exclude={"eval": {"split", "tasks"}}
+        include={"agent", "learner", "eval"},
+        exclude=HELD | {"eval": {"split", "tasks", *HELD["eval"]}},
     )
     # Not its servers, or a stranger's folder could choose where prompts and a key are sent.
     kept["sampler"] = stored.sampler.model_dump(exclude={"urls", "replicas"})
     kept |= {"method": "base", "steps": 0, "start_from": trained.path if has_adapter else None}
-    return _finish({}, merge(kept | _environment_table(stored, flags), flags), flags, [])
+    defaults, held = _stored_protocol(stored, flags)
+    if flags.get("protocol") and "samples" in defaults.get("eval", {}):
+        del kept["eval"]["samples"]
+    chosen = merge(merge(kept | _environment_table(stored, flags), held), flags)
+    return _finish(defaults, chosen, flags, [])
+
+
+def _profile(chosen: Layer) -> dict[str, Any]:
+    """Any model that `pretrain` made gets the settings of `nano`."""
+    return profile({**chosen, "model": NANO} if is_nano(str(chosen.get("model"))) else chosen)
+
+
+def _under_protocol(defaults: Layer, chosen: Layer) -> dict[str, Any]:
+    """The profile's settings with the protocol's over them."""
+    run = {**defaults, **chosen}
+    name = str(run.get("protocol") or (NANO if is_nano(str(run["model"])) else DEFAULT))
+    protocol = protocol_layer(name, str(run["env"]))
+    return merge(merge(defaults, protocol), room_to_think(defaults, protocol, chosen)) | {
+        "protocol": name
+    }
+
+
+def _stored_protocol(stored: Config, flags: Layer) -> tuple[Layer, Layer]:
+    """The protocol to evaluate a run under, and what that run had changed in it."""
+    own = stored.model_dump(include=HELD, exclude_none=True)
+    run = stored.model_dump(include={"profile", "model", "env", "protocol"})
+    thinking = {"agent": {"thinking": True}} if stored.agent.thinking else {}
+    asked = merge(run | thinking, flags)
+    moved = short_name(asked["env"]) != short_name(stored.env)
+    if is_file(stored.protocol) and not flags.get("protocol"):
+        if moved:
+            raise HarnessError(f"For another environment, pass --protocol {stored.protocol} again.")
+        # Not the file, which may have changed, and which a stranger's folder must not choose.
+        return own | stored.model_dump(include={"protocol", "protocol_changed"}), {}
+
+    def tables(chosen: Layer) -> dict[str, Any]:
+        defaults = _under_protocol(_profile(chosen), chosen)
+        return {name: defaults[name] for name in (*HELD, "protocol") if name in defaults}
+
+    if flags.get("protocol"):
+        return tables(asked), thinking
+    changes = departures(own, _listing_settled(tables(run), stored.env))
+    return tables(asked), changes | {"protocol": stored.protocol}
+
+
+def _listing_settled(settings: Layer, env: str) -> dict[str, Any]:
+    """With `agent.admissible` true or false."""
+    agent = settings.get("agent")
+    if isinstance(agent, Mapping) and agent.get("admissible") == "auto":
+        return merge(settings, {"agent": {"admissible": environment_type(env).lists_commands}})
+    return dict(settings)
 
 
 def environment_from(flags: Layer, *, for_nano: bool = False) -> Environment:
@@ -156,6 +234,7 @@ def environment_from(flags: Layer, *, for_nano: bool = False) -> Environment:
 def _finish(defaults: Layer, chosen: Layer, flags: Layer, stages: Sequence[Stage]) -> Config:
     """Validate, with the environment's table. A file may hold tables for other plug-ins too."""
     settings = merge(defaults, chosen)
+    defaults, settings = (_listing_settled(s, str(settings["env"])) for s in (defaults, settings))
     env, own = environment_type(str(settings["env"])), short_name(settings["env"])
     used = {own, *(short_name(stage.method) for stage in stages)}
     plugins = installed("method").names | installed("environment").names
@@ -172,11 +251,17 @@ def _finish(defaults: Layer, chosen: Layer, flags: Layer, stages: Sequence[Stage
     fields["env_settings"] = env_settings.model_dump(mode="json")
     fields["chosen"] = {k: v for k, v in chosen.items() if k in Config.model_fields or k in used}
     config = validate(Config, fields | {"stages": stages})
-    _refuse_secrets(config.chosen)
+    _refuse_secrets({key: value for key, value in config.chosen.items() if key != "prompts"})
+    if config.agent.admissible and not env.lists_commands:
+        raise HarnessError(f"agent.admissible is set, but {own} cannot list its commands.")
+    for contradiction in config.resolved_protocol().contradictions():
+        raise HarnessError(f"{contradiction}.")
+    changed = config.protocol_changed or any(departures(settings, defaults).values())
     split = config.eval.split or env.splits.test
     if split not in env.all_splits():
         raise unknown("split", split, env.all_splits())
-    return config.model_copy(update={"eval": config.eval.model_copy(update={"split": split})})
+    scoring = config.eval.model_copy(update={"split": split})
+    return config.model_copy(update={"eval": scoring, "protocol_changed": changed})
 
 
 def _unknown_setting(name: str, plugins: Mapping[str, type[Settings]]) -> HarnessError:

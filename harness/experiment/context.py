@@ -10,12 +10,12 @@ from typing import Any, NamedTuple, TypeVar
 
 from harness.core.errors import HarnessError
 from harness.core.seeds import derive_seed
-from harness.core.types import Brief, Episode, Group, Task
+from harness.core.types import Brief, Episode, Group, Task, invalid_share
 from harness.envs.base import StateModel
 from harness.experiment.budget import Budget, Spent
 from harness.experiment.method import SOLVER
 from harness.experiment.runtime import Runtime
-from harness.experiment.symptoms import all_collapsed, unreadable_replies
+from harness.experiment.symptoms import Watch, all_collapsed, failing_actions
 
 T = TypeVar("T")
 
@@ -30,18 +30,22 @@ class Position(NamedTuple):
 
 
 class StepContext:
-    def __init__(self, runtime: Runtime, position: Position, state: dict[str, Any]) -> None:
+    def __init__(
+        self, runtime: Runtime, position: Position, state: dict[str, Any], watch: Watch
+    ) -> None:
         self._runtime = runtime
         self._env = runtime.agent.env
         self._position = position
+        self._watch = watch
         self._rewards: dict[int, float] = {}
         self._briefs: list[Brief] = []  # one for each of `sampled`
         self._sampling = asyncio.Lock()  # calls made at once must not share their seeds
         self.step = position.step
         self.progress = position.budget.progress(position.spent)
+        self._rate_share = runtime.config.learner.rate_share(self.step, self.progress)
         self.rng = Random(position.seed)
         self.state = state
-        self.prompts = self._env.prompts
+        self.prompts = runtime.agent.view.roles
         self.sampled: list[tuple[str, Episode]] = []
         self.demonstration_tokens = 0
         self.symptoms: dict[str, str | None] = {}
@@ -88,7 +92,8 @@ class StepContext:
             self.sampled += [(adapter, episode) for episode in episodes]
             self._briefs += repeated
         if own := [episode for name, episode in self.sampled if name == adapter]:
-            self.diagnose(f"replies of the {adapter}", unreadable_replies(own))
+            self._watch.tell(f"replies of the {adapter}", failing_actions(own))
+            self.log({f"invalid_actions/{adapter}": invalid_share(own)})
         groups = [episodes[n * count : (n + 1) * count] for n in range(len(briefs))]
         for brief, group in zip(briefs, groups, strict=True):
             if adapter == SOLVER and not (brief.plan or brief.probe):
@@ -106,19 +111,21 @@ class StepContext:
             raise HarnessError(f"A reward of the {adapter} is {reward}, so the step was not taken.")
         self.diagnose(f"groups of the {adapter}", all_collapsed(adapter, groups))
         self._rewards.update(zip(map(id, episodes), rewards, strict=True))
+        self._retell(episodes)
         self._runtime.make_room()
         metrics = {
             "reward": fmean(rewards),
             "zero_reward": fmean(reward == 0 for reward in rewards),
             "collapsed_groups": fmean(group.collapsed for group in groups),
             "turns": fmean(len(episode.turns) for episode in episodes),
-            **self._runtime.learner.update(_checked(adapter), groups, dual_clip),
+            **self._runtime.learner.update(_checked(adapter), groups, dual_clip, self._rate_share),
         }
         self.log({f"{name}/{adapter}": value for name, value in metrics.items()})
 
     def imitate(self, adapter: str, episodes: Sequence[Episode]) -> None:
+        self._retell(episodes)
         self._runtime.make_room()
-        metrics = self._runtime.learner.imitate(_checked(adapter), episodes)
+        metrics = self._runtime.learner.imitate(_checked(adapter), episodes, self._rate_share)
         self.log({f"{name}/{adapter}": value for name, value in metrics.items()})
 
     def log(self, metrics: Mapping[str, float]) -> None:
@@ -137,6 +144,20 @@ class StepContext:
             | {"goal": brief.goal, "plan": brief.plan}
             for (adapter, episode), brief in zip(self.sampled, self._briefs, strict=True)
         ]
+
+    def _retell(self, episodes: Sequence[Episode]) -> None:
+        """Under a window, a training prompt stands for every turn's prompt in that scene."""
+        agent = self._runtime.agent
+        if guided := [e for e in episodes if e.windows and e.training_prompt]:
+            pairs = zip(self.sampled, self._briefs, strict=True)
+            scenes = {tuple(e.prompt): (e.scene, agent.tools(brief)) for (_, e), brief in pairs}
+            for episode in guided:
+                if (scene := scenes.get(tuple(episode.training_prompt or ()))) is None:
+                    raise HarnessError(
+                        "This protocol writes each turn's prompt afresh, so a training_prompt must "
+                        "be the prompt of an episode that was sampled in this step."
+                    )
+                agent.retell(episode, *scene)
 
     def _draw(self, population: Sequence[T], count: int) -> list[T]:
         if count > len(population):

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Collection, Sequence
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +14,8 @@ from harness.experiment.data_file import Record, read_records
 from harness.experiment.method import Need
 from harness.experiment.progress import progress
 from harness.rollout.agent import Agent
-from harness.rollout.messages import Move
+from harness.rollout.examples import scripted_moves
+from harness.rollout.reader import THINK, Move
 
 
 class Solution(NamedTuple):
@@ -46,7 +47,8 @@ class TrainingData:
             solutions = await self._replay(actions, as_tokens=False)
         self._actions = {}
         for task, moves in solutions:
-            self._actions.setdefault(task, tuple(move.call.argument for move in moves))
+            played = (move.call.argument for move in moves if move.call.tool != THINK.name)
+            self._actions.setdefault(task, tuple(played))
         self.with_actions = list(self._actions)
         if settings.only_listed_tasks:
             self.tasks = self.with_actions
@@ -65,7 +67,7 @@ class TrainingData:
             task, moves = self._demonstrations[number]
         else:
             task = self.tasks[number]
-            moves = self._moves_of(self.reference_actions(task))
+            moves = list(scripted_moves(self._env, task, self._agent.format))
         return await self._agent.demonstrate(Brief(task), moves)
 
     async def _replay(self, path: Path, *, as_tokens: bool) -> list[Solution]:
@@ -83,7 +85,7 @@ class TrainingData:
             for where, record in records:
                 moves, episode = await self._check(where, known[record.task_id], record, as_tokens)
                 solutions.append(Solution(episode.task, moves[: len(episode.turns)]))
-                flawed += [] if all(turn.acted for turn in episode.turns) else [where]
+                flawed += [where] if any(turn.invalid for turn in episode.turns) else []
                 advance()
         if flawed:
             print(
@@ -101,7 +103,7 @@ class TrainingData:
         if as_tokens:
             episode = await agent.demonstrate(brief, moves)
         else:
-            episode = await agent.perform(brief, (move.call for move in moves))
+            episode = await agent.perform(brief, moves)
         turns = episode.turns[: len(moves)]
         for number, (turn, seen) in enumerate(zip(turns, recorded, strict=False), start=1):
             if turn.observation and not _agree(seen, turn.observation):
@@ -117,17 +119,19 @@ class TrainingData:
         """The moves up to the first unreadable reply, and the answer recorded for every reply."""
         if not record.messages:
             return self._moves_of(record.actions or ()), []
-        tools = self._agent.tools(brief)
-        replies = [
-            (message.move(tools), after.content if after and not after.is_reply else "")
-            for message, after in pairwise([*record.messages, None])
-            if message and message.is_reply
-        ]
-        moves = []
-        for move, _ in replies:
-            if move is None:
-                break
-            moves.append(move)
+        tools, thought = self._agent.tools(brief), ""
+        replies: list[tuple[Move | None, str]] = []
+        for message, after in pairwise([*record.messages, None]):
+            if not (message and message.is_reply):
+                continue
+            move = message.move((*tools, THINK))
+            if move and move.call.tool == THINK.name and THINK not in tools:
+                thought = f"{thought}\n{move.call.argument}"
+                continue
+            move = move and move._replace(remark=f"{thought}\n{move.remark}".strip())
+            replies.append((move, after.content if after and not after.is_reply else ""))
+            thought = ""
+        moves = list(filter(None, takewhile(bool, (move for move, _ in replies))))
         return moves, [answer for _, answer in replies]
 
     def _moves_of(self, actions: Sequence[str]) -> list[Move]:
@@ -136,8 +140,11 @@ class TrainingData:
     def _failure(self, episode: Episode, moves: int, replies: int) -> str:
         settings, played = self._agent.settings, [t for t in episode.turns if t.observation]
         if len(played) < moves and episode.stop is not StopReason.ENVIRONMENT:
+            turns = self._agent.turns(Brief(episode.task))
             limit = {
-                StopReason.TURN_LIMIT: f"agent.max_turns ({self._agent.max_turns})",
+                StopReason.TURN_LIMIT: f"agent.max_turns ({turns})",
+                StopReason.UNREADABLE: f"agent.max_unreadable ({settings.max_unreadable})",
+                StopReason.INVALID_ACTIONS: f"agent.max_invalid ({settings.max_invalid})",
                 StopReason.TOKEN_LIMIT: f"agent.max_reply_tokens ({settings.max_reply_tokens})",
                 StopReason.CONTEXT_LIMIT: f"agent.max_context ({settings.max_context})",
             }[episode.stop]
@@ -145,7 +152,7 @@ class TrainingData:
         if len(played) == moves < replies:
             return f"reply {moves + 1} holds no one readable action"
         for number, turn in enumerate(played, start=1):
-            if not turn.acted:
+            if turn.invalid:
                 return (
                     f"it does not win the task; action {number}, {turn.reply[-120:]!r}, "
                     f"is answered with {turn.observation[:120]!r}"

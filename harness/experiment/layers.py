@@ -101,7 +101,7 @@ def profiles() -> dict[str, dict[str, Any]]:
 
 
 def profile(chosen: Layer) -> dict[str, Any]:
-    """The profile's settings, overlaid by each `[[when]]` whose `match` this run meets."""
+    """The profile's settings for this run."""
     name = str(chosen.get("profile", "cpu"))
     if name not in (known := profiles()):
         raise unknown("profile", name, known)
@@ -109,10 +109,21 @@ def profile(chosen: Layer) -> dict[str, Any]:
     del settings["summary"]
     if parent := settings.pop("extends", None):
         settings = merge(profile({**chosen, "profile": parent}), settings)
-    for overlay in settings.pop("when", []):
-        if matches(overlay.pop("match"), settings | dict(chosen)):
-            settings = merge(settings, overlay)
-    return settings
+    return overlaid(settings, chosen)
+
+
+def overlaid(settings: Layer, chosen: Layer) -> dict[str, Any]:
+    """With each `[[when]]` whose `match` this run meets, and whose `unless` it does not."""
+    merged = dict(settings)
+    for overlay in map(dict, merged.pop("when", [])):
+        match, unless, run = (
+            overlay.pop("match"),
+            overlay.pop("unless", None),
+            merged | dict(chosen),
+        )
+        if matches(match, run) and not (unless and matches(unless, run)):
+            merged = merge(merged, overlay)
+    return merged
 
 
 def matches(match: Layer, settings: Layer) -> bool:

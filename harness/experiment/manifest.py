@@ -23,6 +23,7 @@ from harness.experiment.nano import ensure_nano, locate_model
 from harness.experiment.provenance import command_line, versions
 from harness.experiment.stages import method_label
 from harness.models.locate import NANO, template_hash, weights_hash
+from harness.rollout.loop import AgentLoop
 
 _LOCK = ".lock"
 
@@ -34,7 +35,7 @@ async def describe(
     session = await env.open(tasks[0])
     await session.close()
     hashes = {
-        "prompts": digest([asdict(env.prompts), session.manual]),
+        "prompts": digest([asdict(env.prompts), session.manual, *_protocol_words(config, env)]),
         "tasks": digest([task.id for task in tasks]),
         **_input_hashes(config, env),
     }
@@ -59,6 +60,18 @@ async def describe(
         "hashes": hashes,
         "versions": versions(),
     }
+
+
+def _protocol_words(config: Config, env: Environment) -> Iterator[object]:
+    """All that it shows beyond the environment's own words."""
+    if prompts := config.prompts.model_dump(exclude_defaults=True):
+        yield prompts
+    if config.agent.format not in ("auto", "tools", "text") or prompts:
+        yield AgentLoop(env, config.resolved_protocol()).view.correction(
+            (env.action,), cut_off=False
+        )
+    if config.agent.examples:  # which are drawn from these
+        yield [task.id for task in env.tasks(env.splits.train)]
 
 
 def _input_hashes(config: Config, env: Environment) -> dict[str, str]:

@@ -11,7 +11,6 @@ from harness.core.run_folder import RunFolder
 from harness.envs.base import Environment
 from harness.experiment.config import Config
 from harness.experiment.method import SOLVER
-from harness.rollout.formats import PlainText, ToolCalls
 from harness.rollout.loop import AgentLoop, Policy
 
 
@@ -26,10 +25,9 @@ async def open_player(
         runtime = Runtime(config, env)
         async with runtime.sampling(folder):
             adapter = SOLVER if config.start_from else None
-            yield runtime.agent, runtime.policy(adapter, config.eval.temperature)
+            yield runtime.agent, runtime.policy(adapter, evaluating=True)
         return
-    form = ToolCalls() if config.agent.format == "tools" else PlainText()
-    loop = AgentLoop(env, form, config.agent)
+    loop = AgentLoop(env, config.resolved_protocol())
     async with _remote_policy(config, loop, folder.replies) as policy:
         yield loop, policy
 
@@ -37,12 +35,15 @@ async def open_player(
 @asynccontextmanager
 async def _remote_policy(config: Config, loop: AgentLoop, store: Path) -> AsyncIterator[Policy]:
     """Replies are kept in `store` until the work is done, so a repeat pays only for the rest."""
-    from harness.remote.chat import Endpoint
+    from harness.remote.chat import Endpoint, with_thinking
     from harness.remote.client import new_session
     from harness.rollout.remote import RemotePolicy
 
     endpoint, replies, done = Endpoint(config.endpoint, "endpoint"), Memo(store), False
-    request = endpoint.request(config.model, config.eval.temperature, config.agent.max_reply_tokens)
+    temperature, top_p, top_k = loop.protocol.sampling
+    request = endpoint.request(config.model, temperature, config.agent.max_reply_tokens, top_p)
+    request |= {"top_k": top_k} if top_k else {}
+    request = with_thinking(request, config.agent.thinking)
 
     async def complete(body: dict[str, Any]) -> dict[str, Any] | None:
         return await replies.get(body, partial(endpoint.complete, http, body))

@@ -16,9 +16,10 @@ from harness.envs.base import Environment
 from harness.experiment.progress import progress
 from harness.models.backbone import Backbone
 from harness.models.chat import Chat
+from harness.models.locate import PRETRAINING
 from harness.models.nano_design import MAX_CONTEXT, new_model, train_tokenizer
 from harness.rollout.agent import Agent
-from harness.rollout.loop import AgentSettings
+from harness.rollout.protocol import AgentSettings, Protocol
 from harness.training.packing import Example, token_logprobs
 
 SCRIPTS_PER_TASK = 3
@@ -42,16 +43,16 @@ async def _pretrain(
     env: Environment, out: Path, steps: int, seed: int, advance: Callable[[str], None]
 ) -> None:
     tasks = env.tasks(env.splits.train)
-    settings = AgentSettings(max_context=MAX_CONTEXT)
+    protocol = Protocol(AgentSettings(max_context=MAX_CONTEXT))
 
-    spelling = Agent(env, Chat(train_tokenizer([])), settings)
+    spelling = Agent(env, Chat(train_tokenizer([])), protocol)
     texts = [
         spelling.chat.decode((*episode.prompt, *episode.tokens))
         for step in range(min(steps, TOKENIZER_STEPS))
         for episode in await _play(spelling, tasks, derive_seed(seed, step), 0)
     ]
     tokenizer = train_tokenizer(texts, env.nano.words)
-    agent = Agent(env, Chat(tokenizer), settings)
+    agent = Agent(env, Chat(tokenizer), protocol)
 
     torch.manual_seed(seed)
     model = new_model(tokenizer)
@@ -77,7 +78,7 @@ async def _pretrain(
         model.save_pretrained(folder)
         tokenizer.save_pretrained(folder)
         recipe = {"steps": steps, "seed": seed, "tasks": len(tasks), "bfloat16": bfloat16}
-        (folder / "pretraining.json").write_text(json.dumps(recipe, indent=2) + "\n")
+        (folder / PRETRAINING).write_text(json.dumps(recipe, indent=2) + "\n")
 
 
 async def _play(agent: Agent, tasks: Sequence[Task], seed: int, elapsed: float) -> list[Episode]:

@@ -15,7 +15,7 @@ from harness.experiment.layers import Layer
 
 _PACKAGES = ("agent-rl-harness", "torch", "transformers", "peft", "vllm")
 _ROOT = Path(__file__).parents[2]
-_FLAGS = ("method", "env", "profile", "model", "start_from", "seed", "steps")
+_FLAGS = ("method", "env", "profile", "model", "protocol", "start_from", "seed", "steps")
 
 
 def versions() -> dict[str, str | None]:

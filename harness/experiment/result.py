@@ -51,6 +51,9 @@ def read_result(folder: RunFolder) -> Result:
         lines += [f"  score   {' to '.join(means)}  the benchmark's own, out of 100"]
     if means := [str(rate(whole)) for s in both if (whole := s.whole_scenarios())]:
         lines += [f"  SGC     {' to '.join(means)}  whole scenarios; success is TGC"]
+    if shares := [f"{share:.1f}%" for s in both if (share := s.invalid_share) is not None]:
+        lines += [f"  invalid_actions  {' to '.join(shares)} of turns"]
+    lines += [f"  protocol  {final.protocol_name}"] * bool(final.protocol_name)
     if cost := str(run.cost):
         lines += [f"  cost    {cost}"]
     if final.cut_short:

@@ -87,14 +87,14 @@ async def _train_and_score(
     from harness.experiment.runtime import Runtime
     from harness.experiment.training_loop import TrainingLoop
 
-    runtime, temperature = Runtime(config, env), config.eval.temperature
+    runtime = Runtime(config, env)
     if config.stages:
         needs = {need for stage in config.stages for need in stage.kind.needs}
         await runtime.data.load(config.data, needs)
     async with runtime.sampling(scorer.folder):
         # Only now, so that a run which cannot start leaves no folder in the mended one's way.
         if not bases.give_base_scores():
-            await scorer.score(runtime.agent, runtime.policy(None, temperature), final=False)
+            await scorer.score(runtime.agent, runtime.policy(None, evaluating=True), final=False)
         if config.stages:
             await TrainingLoop(runtime, scorer.folder, stages).train()
-        await scorer.score(runtime.agent, runtime.policy(SOLVER, temperature), final=True)
+        await scorer.score(runtime.agent, runtime.policy(SOLVER, evaluating=True), final=True)

@@ -13,7 +13,7 @@ from harness.experiment.nano import locate_model
 from harness.experiment.vllm_sampling import open_vllm
 from harness.models.adapters import Adapters
 from harness.models.chat import Chat
-from harness.models.loading import load_model, load_tokenizer
+from harness.models.loading import end_tokens, load_model, load_tokenizer
 from harness.rollout.agent import Agent
 from harness.rollout.loop import Policy
 from harness.sampling.base import Sampler
@@ -26,13 +26,13 @@ class Runtime:
     def __init__(self, config: Config, env: Environment) -> None:
         self.config = config
         self._model = model = locate_model(config.model, env)
-        chat = Chat(load_tokenizer(model), config.agent.thinking)
+        chat = Chat(load_tokenizer(model), config.agent.thinking, end_tokens(model))
         shape = load_model(
             model, config.device, config.dtype, values=False
         ).config.get_text_config()
         limit = getattr(shape, "max_position_embeddings", None) or config.agent.max_context
         context = min(config.agent.max_context, limit)
-        self.agent = Agent(env, chat, config.agent.model_copy(update={"max_context": context}))
+        self.agent = Agent(env, chat, config.resolved_protocol().with_agent(max_context=context))
         self._vllm: VllmSampler | None = None
 
     @cached_property
@@ -50,7 +50,7 @@ class Runtime:
     @cached_property
     def sampler(self) -> Sampler:
         """Within `sampling`, the one that the settings choose."""
-        return EmbeddedSampler(self.adapters)
+        return self._embedded()
 
     @cached_property
     def data(self) -> TrainingData:
@@ -60,7 +60,7 @@ class Runtime:
     async def sampling(self, folder: RunFolder) -> AsyncIterator[None]:
         config = self.config
         if config.sampler.engine == "embedded":
-            self.sampler = EmbeddedSampler(self.adapters)  # or a step would be charged for loading
+            self.sampler = self._embedded()  # or a step would be charged for loading
             yield
             return
         learner = self.learner if config.stages or config.start_from else None
@@ -68,11 +68,15 @@ class Runtime:
             self.sampler = self._vllm = vllm
             yield
 
-    def policy(self, adapter: str | None, temperature: float = 1.0) -> Policy:
+    def policy(self, adapter: str | None, *, evaluating: bool = False) -> Policy:
         version = None if adapter is None else self.adapters.current(adapter)
-        return self.agent.policy(self.sampler, version, temperature)
+        sampling = self.agent.protocol.sampling if evaluating else None
+        return self.agent.policy(self.sampler, version, sampling)
 
     def make_room(self) -> None:
         """For an update. vLLM wakes at its next request."""
         if self._vllm:
             self._vllm.sleep()
+
+    def _embedded(self) -> EmbeddedSampler:
+        return EmbeddedSampler(self.adapters, self.config.sampler.cache_gib)

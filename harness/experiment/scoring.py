@@ -12,12 +12,15 @@ from harness.core.plugins import short_name
 from harness.core.run_folder import RunFolder
 from harness.core.types import Episode, Task
 from harness.evaluation.protocol import grid
-from harness.evaluation.score_file import score_row, write_scores
+from harness.evaluation.score_file import name_term, score_row, write_scores
 from harness.evaluation.scores import BASE
 from harness.experiment.config import Config
 from harness.experiment.progress import progress
-from harness.experiment.symptoms import unreadable_replies, warn
+from harness.experiment.symptoms import Watch, failing_actions
 from harness.rollout.loop import AgentLoop, Policy
+
+FIRST_EPISODES = 8
+"""So many are enough to say that the actions mostly fail."""
 
 
 @dataclass(frozen=True)
@@ -64,35 +67,43 @@ class Scorer:
                 every[n * size : (n + 1) * size] for n in sorted({n // size for n in waiting[0]})
             ]
 
+        first: list[Episode] = []
+        watch = Watch()
         with progress(title, len(briefs), len(briefs) - sum(map(len, waiting))) as advance:
 
             def keep(numbers: Sequence[int], position: int, episode: Episode) -> None:
                 row = score_row(episode, numbers[position] % samples)
                 journal.add(numbers[position], {"row": row, "transcript": episode.transcript()})
                 advance()
+                if len(first) < min(FIRST_EPISODES, len(briefs)):
+                    first.append(episode)
+                    if len(first) == min(FIRST_EPISODES, len(briefs)):
+                        watch.tell("replies", failing_actions(first))
 
             for numbers in waiting:
                 cells = [briefs[n] for n in numbers], [seeds[n] for n in numbers]
                 episodes = await agent.run_all(*cells, policy, partial(keep, numbers))
-                if numbers is waiting[0] and (symptom := unreadable_replies(episodes)):
-                    warn(symptom)
+                watch.tell("replies", failing_actions(episodes))
         return [journal.entries[n] for n in every]
 
     def _labels(self, agent: AgentLoop, name: str) -> dict[str, object]:
         config, manifest = self.config, self.manifest
-        protocol = (
-            f"tasks={len(self.tasks)}/{manifest['split_size']} turns={agent.max_turns} "
-            f"reply={config.agent.max_reply_tokens} context={agent.settings.max_context} "
-            f"temperature={config.eval.temperature:g} prompts={manifest['hashes']['prompts'][:8]} "
-            f"{agent.env.protocol(self.tasks[0].split)}"
-        )
+        protocol = agent.protocol
+        terms = [
+            f"tasks={len(self.tasks)}/{manifest['split_size']} turns={agent.max_turns}",
+            f"reply={config.agent.max_reply_tokens} context={agent.settings.max_context}",
+            f"temperature={config.eval.temperature:g} prompts={manifest['hashes']['prompts'][:8]}",
+            agent.env.protocol(self.tasks[0].split),
+            *protocol.terms(),
+            name_term(protocol.name, protocol.changed),
+        ]
         return {
             "method": name,
             "env": short_name(config.env),
             "split": config.eval.split,
             "seed": config.seed,
             "model": Path(config.model).name if Path(config.model).is_absolute() else config.model,
-            "protocol": protocol.strip(),
+            "protocol": " ".join(filter(None, terms)),
         }
 
 

@@ -9,21 +9,38 @@ PATIENCE = 3
 """How many times in a row a symptom must show. An update or two may collapse by chance."""
 
 
-def unreadable_replies(episodes: Sequence[Episode]) -> str | None:
+def failing_actions(episodes: Sequence[Episode]) -> str | None:
+    """If most turns did nothing, by their commonest cause."""
     turns = [turn for episode in episodes for turn in episode.turns]
-    unread = [turn for turn in turns if turn.call is None]
-    cut = [episode for episode in episodes if episode.stop is StopReason.TOKEN_LIMIT]
-    if 2 * len(cut) > len(episodes):
+    invalid = [turn for turn in turns if turn.invalid]
+    ended = sum(episode.stop is StopReason.TOKEN_LIMIT for episode in episodes)
+    cut = [turn for turn in invalid if turn.cut_off]
+    unread = [turn for turn in invalid if not turn.call and not turn.cut_off]
+    failed = [turn for turn in invalid if turn.call]
+    if 2 * ended > len(episodes):
         return (
-            f"{len(cut)} of {len(episodes)} episodes ended on a reply that was too long, such as "
-            f"{_quote(cut[0].turns[-1].reply)}. Raise agent.max_reply_tokens."
+            f"{ended} of {len(episodes)} episodes ended on a reply that was too long, such as "
+            f"{_quote(cut[0].reply)}. Raise agent.max_reply_tokens."
         )
-    if 2 * len(unread) > len(turns):
+    if 2 * len(invalid) <= len(turns):
+        return None
+    most = max(cut, unread, failed, key=len)
+    count, (example, *_) = f"{len(most)} of {len(turns)}", most
+    if example.call:
         return (
-            f"{len(unread)} of {len(turns)} replies could not be read, such as "
-            f"{_quote(unread[0].reply)}. Try another agent.format, or begin with sft."
+            f"{count} actions were not carried out, such as {_quote(example.call.argument)}, which "
+            f"was answered with {_quote(example.observation)}. Begin with sft, or try a protocol "
+            "with examples or admissible commands."
         )
-    return None
+    if example.cut_off:
+        return (
+            f"{count} replies were too long, such as {_quote(example.reply)}. "
+            "Raise agent.max_reply_tokens, or begin with sft."
+        )
+    return (
+        f"{count} replies could not be read, such as {_quote(example.reply)}. "
+        "Try another --protocol or agent.format, or begin with sft."
+    )
 
 
 def all_collapsed(adapter: str, groups: Sequence[Group]) -> str | None:
@@ -44,12 +61,19 @@ def warn(symptom: str) -> None:
 
 
 class Watch:
-    """Warns once of each subject whose symptom lasts."""
+    """Warns once of each subject."""
 
     def __init__(self) -> None:
         self._streaks: dict[str, int] = {}
 
+    def tell(self, subject: str, symptom: str | None) -> None:
+        """At once."""
+        if symptom and self._streaks.get(subject, 0) < PATIENCE:
+            self._streaks[subject] = PATIENCE
+            warn(symptom)
+
     def see(self, symptoms: Mapping[str, str | None]) -> None:
+        """Of those that last."""
         for subject, symptom in symptoms.items():
             if (streak := self._streaks.get(subject, 0)) < PATIENCE:
                 self._streaks[subject] = streak + 1 if symptom else 0

@@ -17,6 +17,7 @@ from harness.core.files import atomic
 from harness.core.run_folder import RunFolder
 from harness.core.seeds import derive_seed
 from harness.core.stored_forms import damaged
+from harness.core.types import invalid_share
 from harness.evaluation.protocol import grid, subset
 from harness.experiment.budget import Budget, Spent
 from harness.experiment.context import Position, StepContext
@@ -137,7 +138,7 @@ class TrainingLoop:
         saved, started = self._saved, time.monotonic()
         seed = derive_seed(self._config.seed, "step", saved.stage_step, *self._origin)
         position = Position(saved.stage_step, seed, budget, saved.spent)
-        context = StepContext(self._runtime, position, saved.method)
+        context = StepContext(self._runtime, position, saved.method, self._watch)
         await method.step(context)
         saved.step += 1
         saved.stage_step += 1
@@ -168,9 +169,12 @@ class TrainingLoop:
         agent, settings = self._runtime.agent, self._config.eval
         size = min(settings.curve_tasks, settings.tasks or settings.curve_tasks)
         tasks = subset(agent.env.tasks(agent.env.splits.validation), size)
-        policy = self._runtime.policy(SOLVER, settings.temperature)
+        policy = self._runtime.policy(SOLVER, evaluating=True)
         episodes = await agent.run_all(*grid(tasks, 1, self._config.seed), policy)
-        return {"validation/success": fmean(episode.success for episode in episodes)}
+        return {
+            "validation/success": fmean(episode.success for episode in episodes),
+            "invalid_actions/validation": invalid_share(episodes),
+        }
 
     def _export(self, destination: Path) -> None:
         """Replaces what an interrupted attempt left: no checkpoint depends on that yet."""

@@ -29,10 +29,13 @@ class Adapters:
         self._rank, self._alpha, self._seed = rank, alpha, seed
         # Not PEFT's "all-linear": that takes in experts and routers too, by rounding the adapter
         # into their weights on every pass.
+        # Nor a vision or audio tower, which text never reaches.
+        of_text = set(backbone.model.get_decoder().modules())
         self._targets = [
             path
             for path, module in backbone.model.named_modules()
             if isinstance(module, torch.nn.Linear | Conv1D)
+            and module in of_text
             and module is not backbone.model.get_output_embeddings()
         ]
         self._peft: Any = None

@@ -54,8 +54,13 @@ AttentionInterface.register(IMPLEMENTATION, torch.compiler.disable(_flat_attenti
 
 
 def common_prefix(first: Sequence[int], second: Sequence[int]) -> int:
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((i for i, (a, b) in pairs if a != b), min(len(first), len(second)))
+    """By halves, so that long stretches are compared at once."""
+    low, high = 0, min(len(first), len(second))
+    while low < high:
+        middle = (low + high + 1) // 2
+        same = list(first[low:middle]) == list(second[low:middle])
+        low, high = (middle, high) if same else (low, middle - 1)
+    return low
 
 
 @dataclass

@@ -9,6 +9,7 @@ from torch.utils.checkpoint import checkpoint
 
 from harness.core.errors import HarnessError
 from harness.models.attention import IMPLEMENTATION, Layout, Tree
+from harness.models.cpu_linear import product
 from harness.models.layers import Layers
 
 LOGITS_PER_CHUNK = 2**22
@@ -22,8 +23,14 @@ class Backbone:
         self.device: torch.device = model.device
         self.decoder = model.base_model
         self._head = model.get_output_embeddings()
+        self._large_head = type(self._head) is torch.nn.Linear and len(self._head.weight) > 2**14
         config = model.config.get_text_config()
         self.max_context: int | None = getattr(config, "max_position_embeddings", None)
+        heads = getattr(config, "num_attention_heads", 1)
+        head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
+        width = (getattr(config, "num_key_value_heads", None) or heads) * head_size
+        self.cached_bytes: int = 2 * config.num_hidden_layers * width * model.dtype.itemsize
+        """Of one token's keys and values."""
         self._cap = getattr(config, "final_logit_softcapping", None)
         self._scale = (getattr(config, "logit_scale", None) or 1) / getattr(
             config, "logits_scaling", 1
@@ -58,11 +65,16 @@ class Backbone:
             return torch.cat([output.last_hidden_state[0, list(at)] for output, at in pairs])
         tree = Tree.of(sequences, self.device)
         rows = torch.cat([path[list(at)] for path, at in zip(tree.paths, wanted, strict=True)])
-        with self._layers.managed(len(tree.tokens), fuse=True):
+        with self._layers.managed(len(tree.tokens), fuse=True, keys=sum(map(len, sequences))):
             return self.run_flat(tree.tokens, tree.positions, tree).index_select(0, rows)
 
     def logits(self, hidden: Tensor) -> Tensor:
-        logits: Tensor = self._head(hidden).float()
+        head = self._head
+        # A large vocabulary is much of what a small model reads for each token that it decodes.
+        direct = self._large_head and hidden.is_cpu and torch.is_inference_mode_enabled()
+        logits: Tensor = (
+            product(hidden, head.weight, head.bias) if direct else head(hidden)
+        ).float()
         if self._scale != 1:
             logits = logits * self._scale
         return torch.tanh(logits / self._cap) * self._cap if self._cap else logits

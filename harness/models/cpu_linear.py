@@ -8,9 +8,15 @@ from torch import Tensor
 from torch.nn.functional import linear, pad
 
 MIN_ROWS = 48
+LARGE_WEIGHT = 100_000
+"""From here, a few rows wait on memory, which MKL reads once for each of them on AMD's."""
 
 
 def product(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    decoding = len(rows) < MIN_ROWS and torch.is_inference_mode_enabled()
+    if decoding and weight.numel() >= LARGE_WEIGHT and rows.dtype == torch.float32 and _is_amd():
+        few: Tensor = torch.ops.mkldnn._linear_pointwise.default(rows, weight, bias, "none", [], "")
+        return few
     if len(rows) < MIN_ROWS or rows.dtype != torch.float32 or not _onednn_is_faster():
         return linear(rows, weight, bias)
     out: Tensor = (_Product.apply if torch.is_grad_enabled() else _onednn)(rows, weight)
@@ -18,9 +24,13 @@ def product(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 @cache
+def _is_amd() -> bool:
+    return bool(torch.cpu.get_capabilities().get("sse4a") and torch.backends.mkldnn.is_available())
+
+
+@cache
 def _onednn_is_faster() -> bool:
-    has = torch.cpu.get_capabilities()
-    return bool(has.get("avx512_f") and has.get("sse4a") and torch.backends.mkldnn.is_available())
+    return _is_amd() and bool(torch.cpu.get_capabilities().get("avx512_f"))
 
 
 def _onednn(rows: Tensor, weight: Tensor) -> Tensor:

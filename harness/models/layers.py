@@ -1,4 +1,4 @@
-"""Runs decoder layers for the learner on CUDA: compiled, and recomputed only as memory demands."""
+"""Runs decoder layers for the learner: compiled on CUDA, and recomputed only as memory demands."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,6 +19,8 @@ MIN_COMPILED_WIDTH = 1024
 """A narrower model would not repay the compilation."""
 MIN_COMPILED_TOKENS = 256
 """Kernels are tuned for the first row they see, so that must not be a tiny one."""
+CPU_ACTIVATION_BYTES = 2**31
+"""Kept for the backward pass. Layers beyond this are computed again, to the same result."""
 
 Result = TypeVar("Result")
 
@@ -27,10 +29,12 @@ class Layers:
     def __init__(self, model: Any) -> None:
         self._device: torch.device = model.device
         self._half = model.dtype == torch.bfloat16
-        on_gpu = self._device.type in DEVICES
-        modules = model.base_model.modules() if on_gpu else ()
+        self._on_gpu = on_gpu = self._device.type in DEVICES
+        modules = model.base_model.modules()
         self._layers = [m for m in modules if isinstance(m, GradientCheckpointingLayer)]
-        wide = model.config.get_text_config().hidden_size >= MIN_COMPILED_WIDTH
+        width = model.config.get_text_config().hidden_size
+        self._input_bytes = width * model.dtype.itemsize
+        wide = width >= MIN_COMPILED_WIDTH
         self._compiles = on_gpu and self._half and wide
 
     def fused(self, function: Callable[..., Result], tokens: int) -> Callable[..., Result]:
@@ -40,18 +44,30 @@ class Layers:
         return function
 
     @contextmanager
-    def managed(self, tokens: int, fuse: bool) -> Iterator[None]:
-        """For one pass over this many tokens. Outside it, and on a CPU, layers run as they are."""
-        memory = _Memory(self._device, tokens, len(self._layers))
-        for layer in self._layers:
-            forward = type(layer).forward
-            forward = self.fused(forward, tokens) if fuse else forward
-            layer.forward = partial(memory.run, partial(self._call, forward, layer))
+    def managed(self, tokens: int, fuse: bool, keys: int = 0) -> Iterator[None]:
+        """For one pass over this many tokens, whose attention gathers this many keys."""
+        forwards = self._on_cuda(tokens, fuse) if self._on_gpu else self._on_cpu(tokens, keys)
+        for layer, forward in forwards.items():
+            layer.forward = forward
         try:
             yield
         finally:
-            for layer in self._layers:
+            for layer in forwards:
                 del layer.forward
+
+    def _on_cuda(self, tokens: int, fuse: bool) -> dict[Any, Callable[..., Any]]:
+        memory, forwards = _Memory(self._device, tokens, len(self._layers)), {}
+        for layer in self._layers:
+            forward = type(layer).forward
+            forward = self.fused(forward, tokens) if fuse else forward
+            forwards[layer] = partial(memory.run, partial(self._call, forward, layer))
+        return dict(forwards)
+
+    def _on_cpu(self, tokens: int, keys: int) -> dict[Any, Callable[..., Any]]:
+        """The last layers are kept, since the backward pass frees them first."""
+        kept = CPU_ACTIVATION_BYTES // (self._input_bytes * (GUESSED_GROWTH * tokens + keys))
+        again = self._layers[: max(0, len(self._layers) - kept)] if torch.is_grad_enabled() else []
+        return {layer: partial(_recomputed, partial(type(layer).forward, layer)) for layer in again}
 
     def _call(self, forward: Callable[..., Result], *args: Any, **kwargs: Any) -> Result:
         # The adapters stay in float32, but multiply in the base's precision. Any budget below 1
@@ -61,6 +77,10 @@ class Layers:
             autograd_config.patch(activation_memory_budget=0.99),
         ):
             return forward(*args, **kwargs)
+
+
+def _recomputed(layer: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    return checkpoint(partial(layer, **kwargs), *args, use_reentrant=False)
 
 
 def _call_compiled(function: Callable[..., Result], *args: Any, **kwargs: Any) -> Result:
@@ -100,7 +120,7 @@ class _Memory:
         )
         before, gaps = self._usage()
         if self._capacity - before - gaps < needed:
-            return checkpoint(partial(layer, **kwargs), hidden, *args, use_reentrant=False)
+            return _recomputed(layer, hidden, *args, **kwargs)
         output = layer(hidden, *args, **kwargs)
         self._bytes_per_token = max(self._bytes_per_token, (self._usage()[0] - before) / tokens)
         return output

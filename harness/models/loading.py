@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 from transformers.utils import logging
 
 from harness.core.errors import HarnessError
@@ -43,6 +43,15 @@ def load_model(folder: Path, device: str, dtype: str, *, values: bool = True) ->
 def load_tokenizer(folder: Path) -> Any:
     with _reading(folder):
         return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+
+
+def end_tokens(folder: Path) -> list[int]:
+    """Those at which the model's makers end a reply. Their ways of sampling are never taken."""
+    if not (folder / "generation_config.json").is_file():
+        return []
+    with _reading(folder):
+        ends = GenerationConfig.from_pretrained(folder).eos_token_id
+    return [ends] if isinstance(ends, int) else list(ends or ())
 
 
 def _cpu_has_bfloat16() -> bool:

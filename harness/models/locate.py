@@ -8,6 +8,7 @@ from harness.core.errors import HarnessError
 from harness.core.seeds import digest, file_hash
 
 NANO = "nano"
+PRETRAINING = "pretraining.json"
 BUNDLED = Path(__file__).with_name("nano")
 _FILES = ["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model"]
 
@@ -23,6 +24,11 @@ def model_folder(name: str) -> Path:
     if not any(folder.glob("*.safetensors")) or not (folder / "config.json").is_file():
         raise HarnessError(f"The model {name!r} has no config.json with safetensors weights.")
     return folder
+
+
+def is_nano(name: str) -> bool:
+    """Also if it is a folder that `harness pretrain` made."""
+    return name == NANO or (Path(name).expanduser() / PRETRAINING).is_file()
 
 
 def weights_hash(folder: Path) -> str:

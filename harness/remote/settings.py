@@ -17,7 +17,7 @@ class EndpointSettings(Settings):
     limit_field: Literal["max_tokens", "max_completion_tokens"] = Field(
         "max_tokens", description="OpenAI's reasoning models need `max_completion_tokens`."
     )
-    omit: list[Literal["seed", "top_p"]] = Field(
+    omit: list[Literal["seed", "top_p", "chat_template_kwargs"]] = Field(
         default_factory=list, description="Fields that the server refuses."
     )
     extra: dict[str, Any] = Field(default_factory=dict, description="Added to every request.")

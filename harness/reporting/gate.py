@@ -1,6 +1,7 @@
 """The regression gate's verdict, as Markdown and as JSON."""
 
 from harness.evaluation.gate import POWER, Check, Comparison
+from harness.evaluation.scores import UNRECORDED
 from harness.evaluation.statistics import ONE_SEED, rate
 from harness.reporting.table import Column, Table, interval, markdown_text
 
@@ -44,6 +45,10 @@ def _figures(check: Check) -> dict[str, object]:
         "detectable_drop": check.detectable_drop,
         "env": after.env,
         "split": after.split,
+        "protocols": [
+            before.protocol_name or before.protocol,
+            after.protocol_name or after.protocol,
+        ],
         "tasks": len(after.tasks),
         "baseline": rate(before).mean,
         "candidate": rate(after).mean,
@@ -78,6 +83,10 @@ def _row(check: Check) -> list[str]:
 def _details(check: Check) -> list[str]:
     before, after = check.baseline.scores, check.candidate.scores
     notes = [f"{len(after.tasks)} tasks."]
+    if names := dict.fromkeys(filter(None, (side.protocol_name for side in (before, after)))):
+        notes += [f"Protocol: {' = '.join(names)}."]
+    sides = {"baseline": before, "candidate": after}
+    notes += [f"The {side}'s scores {UNRECORDED}" for side in sides if not sides[side].protocol]
     if before.model and after.model and before.model != after.model:
         notes += [f"The model is {after.model}, and was {before.model}."]
     notes += [

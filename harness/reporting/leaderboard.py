@@ -76,7 +76,10 @@ def update_leaderboard(sources: Sequence[Path], out: Path, *, replace: bool = Fa
 def _compact(run: StoredRun, path: Path) -> StoredRun:
     """Without weights, transcripts or this machine's paths."""
     source, folder = run.folder, RunFolder(path, compressed=True)
-    write_text(folder.manifest, json.dumps(portable(run.manifest), indent=2) + "\n")
+    manifest = portable(run.manifest)
+    if manifest.get("confidential"):  # a protocol's words may quote it; their hash stays
+        manifest["config"].pop("prompts", None)
+    write_text(folder.manifest, json.dumps(manifest, indent=2) + "\n")
     if run.metrics:
         write_text(folder.metrics, "".join(json.dumps(row) + "\n" for row in run.metrics))
     steps = source.record_labels(_GROUPS)
@@ -133,9 +136,10 @@ def _section(board: Board) -> list[str]:
         for row, runs in enumerate(makers)
     }
     weights = f"Weights {board.weights[:12]}. " if board.weights else ""
+    protocol = ", ".join(filter(None, [board.protocol_name, board.protocol]))
     parts = [
         f"## {markdown_text(f'{board.env} {board.split}: {board.model}')}",
-        markdown_text(f"{weights}Protocol: {board.protocol}."),
+        markdown_text(f"{weights}Protocol: {protocol}."),
         Table(columns, [list(row.values()) for row in rows], links=links).markdown(),
     ]
     commands = [line for entry in entries for run in entry.runs[:1] for line in run.commands]

@@ -6,29 +6,32 @@ from itertools import takewhile
 
 from harness.core.errors import HarnessError
 from harness.core.seeds import derive_seed
-from harness.core.types import AdapterVersion, Brief, Episode, StopReason
+from harness.core.types import AdapterVersion, Brief, Episode, Scene, StopReason, Turn, Window
 from harness.envs.base import Environment, Script
 from harness.models.chat import Chat
-from harness.rollout.formats import PlainText, ToolCalls, Tools
-from harness.rollout.loop import AgentLoop, AgentSettings, Policy, Replies, Reply
-from harness.rollout.messages import Move
-from harness.sampling.base import Request, Sampler, ScriptedSampler
+from harness.rollout.loop import AgentLoop, Policy, Replies, Reply
+from harness.rollout.protocol import Protocol
+from harness.rollout.reader import Move
+from harness.rollout.tool_calls import Tools
+from harness.sampling.base import Request, Sample, Sampler, Sampling, ScriptedSampler
 
 
 class Agent(AgentLoop):
-    def __init__(self, env: Environment, chat: Chat, settings: AgentSettings) -> None:
-        if settings.format == "tools" and not chat.supports_tools:
+    def __init__(self, env: Environment, chat: Chat, protocol: Protocol) -> None:
+        if protocol.agent.format == "tools" and not chat.supports_tools:
             raise HarnessError(
                 "The model's chat template has no JSON tool calls. Set agent.format=text."
             )
-        uses_tools = chat.supports_tools and settings.format != "text"
-        super().__init__(env, ToolCalls() if uses_tools else PlainText(), settings)
+        super().__init__(env, protocol, "tools" if chat.supports_tools else "text")
         self.chat = chat
 
     def policy(
-        self, sampler: Sampler, adapter: AdapterVersion | None = None, temperature: float = 1.0
+        self,
+        sampler: Sampler,
+        adapter: AdapterVersion | None = None,
+        sampling: Sampling | None = None,
     ) -> Policy:
-        return partial(self._replies, sampler, adapter, temperature)
+        return partial(self._replies, sampler, adapter, sampling or Sampling())
 
     async def replay(self, script: Script) -> Episode:
         """The episode in which the agent makes exactly these calls."""
@@ -41,47 +44,71 @@ class Agent(AgentLoop):
         allowed = takewhile(lambda reply: len(reply) <= self.settings.max_reply_tokens, tokens)
         return await self.run(brief, 0, self.policy(ScriptedSampler(allowed)))
 
+    def retell(self, episode: Episode, scene: Scene, tools: Tools) -> None:
+        """Give each window, to train under, the prompt that it would have had in this scene."""
+        episode.windows = [
+            window._replace(training_prompt=self._prompt(scene, episode.turns[:number], tools))
+            for number, window in enumerate(episode.windows)
+        ]
+
     def _write(self, move: Move, tools: Tools) -> str:
         thinks = self.chat.thinks
         spoken = move.remark if thinks else f"{move.reasoning}\n{move.remark}".strip()
         call = move.call._replace(argument=self.chat.defuse(move.call.argument))
-        reply = self.format.write(call, tools, self.chat.defuse(spoken))
+        reply = self.write(call, tools, self.chat.defuse(spoken))
+        if thinks and reply.startswith("<think>"):  # the form's thought is the model's own
+            thought = f"{move.reasoning}\n{move.remark}".strip()
+            return self.chat.thought(thought) + self.write(call, tools)
         return self.chat.thought(move.reasoning) + reply if thinks else reply
 
     async def _replies(
         self,
         sampler: Sampler,
         adapter: AdapterVersion | None,
-        temperature: float,
+        sampling: Sampling,
         episode: Episode,
         tools: Tools,
         seed: int,
     ) -> Replies:
-        """Appends to the episode the very ids that are sampled and shown."""
+        """Keeps in the episode the very ids that are sampled and shown."""
         chat, settings, key = self.chat, self.settings, object()
-        role, declared = ("tool", tools) if self.format.uses_template_tools else ("user", ())
-        episode.prompt = chat.opening(episode.system, episode.opening, declared)
-        room = settings.max_context - len(episode.prompt)
-        shown: Sequence[int] = ()
+        episode.prompt = prompt = self._prompt(episode.scene, (), tools)
         try:
-            while len(episode.tokens) + len(shown) < room:
-                episode.tokens += shown
-                start = len(episode.tokens)
-                limit = min(room - start, settings.max_reply_tokens)
-                history = episode.prompt + episode.tokens
+            while len(prompt) < settings.max_context:
+                limit = min(settings.max_context - len(prompt), settings.max_reply_tokens)
                 turn_seed = derive_seed(seed, len(episode.turns))
                 sample = await sampler.sample(
-                    Request(key, history, adapter, turn_seed, limit, chat.stop_tokens, temperature)
+                    Request(key, prompt, adapter, turn_seed, limit, chat.stop_tokens, *sampling)
                 )
-                episode.sampled += range(start, start + len(sample.tokens))
-                episode.tokens += sample.tokens
-                episode.logprobs += sample.logprobs
-                if not sample.finished:
-                    cramped = limit < settings.max_reply_tokens
-                    reason = StopReason.CONTEXT_LIMIT if cramped else StopReason.TOKEN_LIMIT
-                    yield Reply(chat.decode(tuple(sample.tokens)), reason)
-                    return
-                yield Reply(chat.decode(tuple(sample.tokens[:-1])))
-                shown = chat.after_reply(sample.tokens[-1], episode.turns[-1].observation, role)
+                self._keep(episode, prompt, sample)
+                yield self._reply(sample, limit)
+                if settings.appends:
+                    shown = self.view.shown(episode.scene, episode.turns, tools)
+                    bridge = chat.after_reply(sample.tokens[-1], shown, self.view.observer)
+                    prompt = [*prompt, *sample.tokens, *bridge]
+                else:
+                    prompt = self._prompt(episode.scene, episode.turns, tools)
         finally:
             sampler.release(key)
+
+    def _prompt(self, scene: Scene, turns: Sequence[Turn], tools: Tools) -> list[int]:
+        declared = tools if self.format.uses_template_tools else ()
+        return self.chat.prompt(self.view.messages(scene, turns, tools), declared)
+
+    def _keep(self, episode: Episode, prompt: list[int], sample: Sample) -> None:
+        if self.settings.appends:
+            episode.tokens += prompt[len(episode.prompt) + len(episode.tokens) :]
+        elif sample.tokens:
+            episode.windows.append(Window(prompt, sample.tokens))
+        episode.sampled += range(len(episode.tokens), len(episode.tokens) + len(sample.tokens))
+        episode.tokens += sample.tokens
+        episode.logprobs += sample.logprobs
+
+    def _reply(self, sample: Sample, limit: int) -> Reply:
+        if sample.finished:
+            return Reply(self.chat.decode(tuple(sample.tokens[:-1])))
+        text = self.chat.decode(tuple(sample.tokens))
+        if limit < self.settings.max_reply_tokens:
+            return Reply(text, StopReason.CONTEXT_LIMIT)
+        # Without a token, it is a script that has run out.
+        return self.cut_off(text) if sample.tokens else Reply(text, StopReason.TOKEN_LIMIT)

@@ -1,32 +1,42 @@
-"""How an agent writes a call. Each format takes the environment's action as the first tool."""
+"""The forms of reply that a protocol may ask for. The environment's action is the first tool."""
 
 import json
 import re
+from abc import ABC, abstractmethod
 from textwrap import dedent
-from typing import NamedTuple, Protocol
 
 from harness.core.types import Call, Tool
-
-Tools = tuple[Tool, ...]
+from harness.rollout.reader import THINK, THOUGHT_LABEL, fences, split_thinking
+from harness.rollout.tool_calls import Tools
 
 _OPENING_FENCE = re.compile(r"^[^\S\n]*```\w*[^\S\n]*\n", re.MULTILINE)
 _CLOSING_FENCE = re.compile(r"```[^\S\n]*$", re.MULTILINE)
 
 
-class ActionFormat(Protocol):
-    uses_template_tools: bool
+class ActionFormat(ABC):
+    uses_template_tools = False
     """Whether the chat template declares the tools, and observations come in its `tool` role."""
+    reasons = False
+    """Whether it asks for a thought."""
+    tools: Tools = ()
+    """Its own, besides the episode's."""
 
+    @abstractmethod
     def instructions(self, tools: Tools) -> str: ...
 
-    def parse(self, reply: str, tools: Tools) -> Call | None: ...
-
+    @abstractmethod
     def write(self, call: Call, tools: Tools, remark: str = "") -> str: ...
 
+    @abstractmethod
+    def parse(self, reply: str, tools: Tools) -> Call | None:
+        """Strictly: of a reply in this very form."""
 
-class PlainText:
-    uses_template_tools = False
+    def salvage(self, cut_off: str) -> str | None:
+        """The whole reply, if what was cut off is no part of it."""
+        return None
 
+
+class PlainText(ActionFormat):
     def instructions(self, tools: Tools) -> str:
         action, *others = tools
         lines = [f"Reply with one line that holds only the {action.parameter}."]
@@ -35,14 +45,20 @@ class PlainText:
         lines += [f"Or reply {t.name}({t.parameter}). {t.description}" for t in others]
         return "\n".join(lines)
 
+    def write(self, call: Call, tools: Tools, remark: str = "") -> str:
+        if call.tool == tools[0].name and tools[0].language:
+            remark = remark.replace("```", "'''")  # an earlier block would be taken for the code
+            return f"{remark}\n```{tools[0].language}\n{call.argument}\n```".lstrip()
+        return _labelled(call, tools, remark) if remark else _spelt(call, tools)
+
     def parse(self, reply: str, tools: Tools) -> Call | None:
         """Code is the first fenced block, unless that only holds a call of another tool."""
         action, text = tools[0], split_thinking(reply)[1]
-        block = first_block(text) if action.language else None
-        call = self._parse_line(block.code if block else text, tools)
+        block = _first_block(text) if action.language else None
+        call = self._parse_line(text if block is None else block, tools)
         if not action.language or (call and call.tool != action.name):
             return call
-        code = dedent(block.code).strip() if block else ""
+        code = dedent(block or "").strip()
         return Call(action.name, code) if code else None
 
     def _parse_line(self, text: str, tools: Tools) -> Call | None:
@@ -50,33 +66,21 @@ class PlainText:
         lines = [line.strip() for line in text.splitlines() if line.strip()]
         marked = [line[7:].strip() for line in lines if line[:7].lower() == "action:"]
         candidates = marked or lines
-        if len(candidates) != 1 or not candidates[0]:
-            return None
-        name, bracket, rest = candidates[0].partition("(")
-        if name.strip() not in (tool.name for tool in tools[1:]):
-            return Call(tools[0].name, candidates[0])
-        if not (bracket and rest.endswith(")")):
-            return None
-        argument = rest[:-1].strip().strip("\"'")
-        return Call(name.strip(), argument) if argument else None
-
-    def write(self, call: Call, tools: Tools, remark: str = "") -> str:
-        if call.tool == tools[0].name and tools[0].language:
-            remark = remark.replace("```", "'''")  # an earlier block would be taken for the code
-            return f"{remark}\n```{tools[0].language}\n{call.argument}\n```".lstrip()
-        line = call.argument if call.tool == tools[0].name else f"{call.tool}({call.argument})"
-        # A second marked line would make the reply unreadable.
-        lines = [re.sub(r"(?i)^(\s*action):", r"\1 -", text) for text in remark.splitlines()]
-        return "\n".join([*lines, f"Action: {line}"]) if remark else line
+        return _read_line(candidates[0], tools) if len(candidates) == 1 else None
 
 
-class ToolCalls:
+class ToolCalls(ActionFormat):
     """Qwen3's: JSON between `<tool_call>` tags."""
 
     uses_template_tools = True
 
     def instructions(self, tools: Tools) -> str:
         return "End each reply with exactly one tool call."
+
+    def write(self, call: Call, tools: Tools, remark: str = "") -> str:
+        (parameter,) = (tool.parameter for tool in tools if tool.name == call.tool)
+        body = json.dumps({"name": call.tool, "arguments": {parameter: call.argument}})
+        return f"{remark}\n<tool_call>\n{body}\n</tool_call>".lstrip()
 
     def parse(self, reply: str, tools: Tools) -> Call | None:
         parts = re.split(r"</?tool_call>", split_thinking(reply)[1])
@@ -90,26 +94,140 @@ class ToolCalls:
             return None
         return Call(tool.name, argument) if argument else None
 
+
+class ActionLine(ActionFormat):
+    def instructions(self, tools: Tools) -> str:
+        ask = f'Reply with one {tools[0].parameter}, after "Action:", and then stop.'
+        return _with_others(ask, tools)
+
     def write(self, call: Call, tools: Tools, remark: str = "") -> str:
-        (parameter,) = (tool.parameter for tool in tools if tool.name == call.tool)
-        body = json.dumps({"name": call.tool, "arguments": {parameter: call.argument}})
-        return f"{remark}\n<tool_call>\n{body}\n</tool_call>".lstrip()
+        return _labelled(call, tools, remark)
+
+    def parse(self, reply: str, tools: Tools) -> Call | None:
+        """All that follows the label is the command, as in ETO."""
+        return _read_line(split_thinking(reply)[1].partition("Action:")[2].strip(), tools)
 
 
-class Block(NamedTuple):
-    before: str
-    code: str
+class ThoughtAction(ActionLine):
+    reasons = True
+
+    def instructions(self, tools: Tools) -> str:
+        ask = f'Reply with a line "Thought: ...", then a line "Action: {tools[0].parameter}".'
+        return _with_others(ask, tools)
+
+    def write(self, call: Call, tools: Tools, remark: str = "") -> str:
+        return _labelled(call, tools, f"Thought: {_unlabelled(remark)}" if remark else "")
 
 
-def first_block(text: str) -> Block | None:
+class Tags(ActionFormat):
+    reasons = True
+
+    def instructions(self, tools: Tools) -> str:
+        ask = (
+            "Reason first, between <think> and </think>. Then give your "
+            f"{tools[0].parameter} between <action> and </action>."
+        )
+        return _with_others(ask, tools)
+
+    def write(self, call: Call, tools: Tools, remark: str = "") -> str:
+        thought = f"<think>{_unlabelled(remark)}</think>\n" if remark else ""
+        return f"{thought}<action>{_spelt(call, tools)}</action>"
+
+    def parse(self, reply: str, tools: Tools) -> Call | None:
+        """As in verl-agent: lower-cased, and even where the thinking was not closed."""
+        for text in (split_thinking(reply)[1], reply):
+            if len(parts := re.split(r"(?i)</?action>", text, maxsplit=2)) == 3:
+                call = _read_line(dedent(parts[1]).strip(), tools)
+                if call and call.tool == tools[0].name and tools[0].ignore_case:
+                    return call._replace(argument=call.argument.lower())
+                return call
+        return None
+
+
+class OneLine(ActionFormat):
+    """ReAct's: a thought is a turn of its own."""
+
+    reasons = True
+    tools = (THINK,)
+
+    def instructions(self, tools: Tools) -> str:
+        ask = f'Reply with one line: the next {tools[0].parameter}, or "think: " and a thought.'
+        return _with_others(ask, tuple(tool for tool in tools if tool != THINK))
+
+    def write(self, call: Call, tools: Tools, remark: str = "") -> str:
+        return f"think: {call.argument}" if call.tool == THINK.name else _spelt(call, tools)
+
+    def parse(self, reply: str, tools: Tools) -> Call | None:
+        line = split_thinking(reply)[1].strip().partition("\n")[0].removeprefix(">").strip()
+        if line.startswith("think:"):
+            return Call(THINK.name, line.removeprefix("think:").strip() or "...")
+        return _read_line(line, tools)
+
+    def salvage(self, cut_off: str) -> str | None:
+        """ReAct stops a model at the end of its line."""
+        return cut_off if "\n" in split_thinking(cut_off)[1].lstrip() else None
+
+
+class Fenced(ActionFormat):
+    def instructions(self, tools: Tools) -> str:
+        action = tools[0]
+        ask = (
+            f"Reply with your {action.parameter} in one ```{action.language} block, and then stop."
+        )
+        return _with_others(ask, tools)
+
+    def write(self, call: Call, tools: Tools, remark: str = "") -> str:
+        remark = remark.replace("```", "'''")
+        return f"{remark}\n```{tools[0].language}\n{_spelt(call, tools)}\n```".lstrip()
+
+    def parse(self, reply: str, tools: Tools) -> Call | None:
+        """The first block in the tool's language, as AppWorld's own agent has it."""
+        text = split_thinking(reply)[1]
+        block = next((b for b in fences(text) if b.language == tools[0].language), None)
+        return _read_line(block.content, tools) if block else None
+
+
+def action_format(name: str, action: Tool) -> ActionFormat:
+    """Code does not fit on a line, so those forms put it in a fence."""
+    lines = {"action": ActionLine(), "thought_action": ThoughtAction(), "line": OneLine()}
+    if name in lines:
+        return Fenced() if action.language else lines[name]
+    return {"tools": ToolCalls(), "text": PlainText(), "tags": Tags(), "fenced": Fenced()}[name]
+
+
+def _spelt(call: Call, tools: Tools) -> str:
+    return call.argument if call.tool == tools[0].name else f"{call.tool}({call.argument})"
+
+
+def _labelled(call: Call, tools: Tools, remark: str) -> str:
+    # A second marked line would be taken for the action.
+    lines = [re.sub(r"(?i)^(\s*action):", r"\1 -", text) for text in remark.splitlines()]
+    return "\n".join([*lines, f"Action: {_spelt(call, tools)}"])
+
+
+def _unlabelled(remark: str) -> str:
+    label = THOUGHT_LABEL.match(remark)
+    return remark[label.end() :] if label else remark
+
+
+def _with_others(ask: str, tools: Tools) -> str:
+    place = f"In place of the {tools[0].parameter} you may write"
+    return "\n".join(
+        [ask, *(f"{place} {t.name}({t.parameter}). {t.description}" for t in tools[1:])]
+    )
+
+
+def _read_line(line: str, tools: Tools) -> Call | None:
+    name, bracket, rest = line.partition("(")
+    if name.strip() not in (tool.name for tool in tools[1:]):
+        return Call(tools[0].name, line) if line else None
+    argument = rest[:-1].strip().strip("\"'") if bracket and rest.endswith(")") else ""
+    return Call(name.strip(), argument) if argument else None
+
+
+def _first_block(text: str) -> str | None:
     """By two searches, since one pattern would scan the rest again from every unclosed fence."""
     opening = _OPENING_FENCE.search(text)
     if opening and (closing := _CLOSING_FENCE.search(text, opening.end())):
-        return Block(text[: opening.start()], text[opening.end() : closing.start()].rstrip())
+        return text[opening.end() : closing.start()].rstrip()
     return None
-
-
-def split_thinking(reply: str) -> tuple[str, str]:
-    """The thinking and what follows. A call inside thinking, closed or not, is only a thought."""
-    thinking, _, rest = reply.rpartition("</think>")
-    return re.sub("</?think>", "", thinking).strip(), rest.partition("<think>")[0]

@@ -3,34 +3,29 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from contextlib import aclosing
-from typing import Literal, NamedTuple, TypeAlias
+from itertools import takewhile
+from math import inf
+from typing import NamedTuple, TypeAlias
 
-from pydantic import Field
-
-from harness.core.settings import Settings
-from harness.core.types import Brief, Call, Episode, Observation, StopReason, Turn
+from harness.core.types import Brief, Call, Episode, Observation, State, StopReason, Turn
 from harness.envs.base import Environment, Session
-from harness.rollout.formats import ActionFormat, Tools
+from harness.rollout.examples import Examples
+from harness.rollout.formats import action_format
+from harness.rollout.protocol import Protocol
+from harness.rollout.reader import Move, read
+from harness.rollout.tool_calls import Tools
+from harness.rollout.view import View
 
 REMINDER_TURNS = 2
-_LIMITS = (StopReason.TURN_LIMIT, StopReason.TOKEN_LIMIT, StopReason.CONTEXT_LIMIT)
-
-
-class AgentSettings(Settings):
-    format: Literal["auto", "tools", "text"] = Field(
-        "auto", description="`auto` is `tools` if the chat template supports them, else `text`."
-    )
-    thinking: bool = Field(False, description="The chat template's `enable_thinking`.")
-    max_turns: int | None = Field(None, ge=1, description="Unset: the benchmark's own limit.")
-    max_reply_tokens: int = Field(1024, ge=1, description="A longer reply ends the episode.")
-    max_context: int = Field(40_960, ge=2, description="Never more than the model's own limit.")
-    concurrency: int = Field(16, ge=1, description="Episodes in flight, each with its KV cache.")
+_ENDINGS = (StopReason.SUCCESS, StopReason.ENVIRONMENT, StopReason.DECLARED)
 
 
 class Reply(NamedTuple):
     text: str
     limit: StopReason | None = None
-    """The limit that cut it off."""
+    """The limit that cut it off and ends the episode."""
+    cut_off: bool = False
+    """Whether it was cut off at the cost of its turn."""
 
 
 Replies: TypeAlias = AsyncGenerator[Reply, None]
@@ -39,11 +34,17 @@ Policy: TypeAlias = Callable[[Episode, Tools, int], Replies]
 
 
 class AgentLoop:
-    def __init__(self, env: Environment, form: ActionFormat, settings: AgentSettings) -> None:
+    def __init__(self, env: Environment, protocol: Protocol, auto: str = "text") -> None:
+        """`auto` is the format that suits the policy."""
         self.env = env
-        self.format = form
-        self.settings = settings
+        self.protocol = protocol
+        self.settings = settings = protocol.agent
+        self.format = action_format(
+            auto if settings.format == "auto" else settings.format, env.action
+        )
+        self.view = View(env, self.format, protocol)
         self.max_turns = settings.max_turns or env.max_turns
+        self._examples = Examples(env, self.format, settings, self._play_example)
 
     async def run_all(
         self,
@@ -61,6 +62,8 @@ class AgentLoop:
                 finished[index] = await self.run(brief, seed, policy)
                 on_episode(index, finished[index])
 
+        for brief in briefs:  # now, or every worker would play them
+            await self._examples.of(brief)
         limit = min(self.settings.concurrency, self.env.max_sessions or len(briefs))
         try:
             async with asyncio.TaskGroup() as workers:
@@ -70,81 +73,124 @@ class AgentLoop:
             raise errors.exceptions[0] from None
         return [finished[index] for index in range(len(briefs))]
 
-    async def perform(self, brief: Brief, calls: Iterable[Call]) -> Episode:
-        """The episode, as text alone, in which the agent makes exactly these calls."""
+    async def perform(self, brief: Brief, moves: Iterable[Move]) -> Episode:
+        """The episode, as text alone, in which the agent makes exactly these moves."""
 
         async def script(episode: Episode, tools: Tools, seed: int) -> Replies:
-            for call in calls:
-                yield Reply(self.format.write(call, tools))
+            for move in moves:
+                yield Reply(self.write(move.call, tools, move.remark))
 
         return await self.run(brief, 0, script)
 
     async def run(self, brief: Brief, seed: int, policy: Policy) -> Episode:
+        tools, examples = self.tools(brief), await self._examples.of(brief)
         session = await self.env.open(brief.task, hidden=brief.hidden)
         try:
-            episode = await self._begin(brief, session)
-            async with aclosing(policy(episode, self.tools(brief), seed)) as replies:
+            episode = await self.view.begin(brief, session, tools, self.turns(brief), examples)
+            episode.start = await session.state() if brief.hidden else None
+            async with aclosing(policy(episode, tools, seed)) as replies:
                 episode.stop = await self._converse(episode, brief, session, replies)
-            if episode.stop in _LIMITS and (verdict := await session.conclude()):
-                episode.score = verdict.score
+            if episode.stop not in _ENDINGS and (verdict := await session.conclude()):
+                self._keep_score(episode, verdict)
                 episode.stop = StopReason.SUCCESS if verdict.success else episode.stop
             return episode
         finally:
             await session.close()
 
     def tools(self, brief: Brief) -> Tools:
-        return (self.env.action, *brief.tools)
+        return (self.env.action, *brief.tools, *self.format.tools)
 
-    async def _begin(self, brief: Brief, session: Session) -> Episode:
-        prompts, tools = self.env.prompts, self.tools(brief)
-        role = brief.system or session.solver_prompt(prompts.solver, brief.goal)
-        system = [role, session.manual, self.format.instructions(tools)]
-        parts = [session.opening]
-        if brief.goal is not None:
-            parts.append(prompts.goal.format(goal=brief.goal))
-        if brief.plan:
-            separator = "\n" if self.env.action.language else "; "
-            parts.append(prompts.plan.format(actions=separator.join(brief.plan)))
-        start = await session.state() if brief.hidden else None
-        return Episode(brief.task, "\n\n".join(parts), start=start, system="\n".join(system))
+    def turns(self, brief: Brief) -> int:
+        """A limit by type is that of the benchmark's own task, not of one posed in its scene."""
+        by_type = None if brief.hidden else self.settings.max_turns_by_type.get(brief.task.kind)
+        return min(filter(None, [self.max_turns, brief.max_turns, by_type]))
+
+    def read(self, reply: str, tools: Tools) -> Call | None:
+        if self.settings.strict:
+            return self.format.parse(reply, tools)
+        return move.call if (move := read(reply, tools)) else None
+
+    def write(self, call: Call, tools: Tools, remark: str = "") -> str:
+        """Without a remark that would be taken for the action."""
+        bare, spoken = self.format.write(call, tools), self.format.write(call, tools, remark)
+        return spoken if remark and self.read(spoken, tools) == self.read(bare, tools) else bare
+
+    def cut_off(self, text: str) -> Reply:
+        """What becomes of a reply that reached its limit."""
+        if whole := self.format.salvage(text):
+            return Reply(whole)
+        if self.settings.cut_off == "episode":
+            return Reply(text, StopReason.TOKEN_LIMIT)
+        return Reply(text, cut_off=True)
+
+    async def _play_example(self, brief: Brief, moves: Iterable[Move]) -> Episode:
+        """Whole, whatever the limit on turns is here."""
+        moves = list(moves)
+        whole = {"examples": 0, "max_turns": len(moves) or 1, "max_turns_by_type": {}}
+        auto = "tools" if self.format.uses_template_tools else "text"
+        loop = AgentLoop(self.env, self.protocol.with_agent(**whole), auto)
+        return await loop.perform(brief, moves)
 
     async def _converse(
         self, episode: Episode, brief: Brief, session: Session, replies: Replies
     ) -> StopReason:
         tools, state = self.tools(brief), episode.start
-        for turns_left in reversed(range(min(brief.max_turns or self.max_turns, self.max_turns))):
+        for turns_left in reversed(range(self.turns(brief))):
             reply = await anext(replies, None)
             if reply is None:
                 return StopReason.CONTEXT_LIMIT
             if reply.limit:
-                episode.turns.append(Turn(reply.text, None, "", False, state))
+                episode.turns.append(Turn(reply.text, None, "", False, state, True, True))
                 return reply.limit
 
-            call = self.format.parse(reply.text, tools)
-            observation = await self._respond(call, tools, session)
-            text = observation.text
-            episode.score = episode.score if observation.score is None else observation.score
-            if brief.reminder and turns_left <= REMINDER_TURNS:
-                text += f"\n{brief.reminder}"
+            call = None if reply.cut_off else self.read(reply.text, tools)
+            observation = await self._respond(call, reply, tools, session)
+            self._keep_score(episode, observation)
+            reminder = f"\n{brief.reminder}" * bool(brief.reminder and turns_left <= REMINDER_TURNS)
             state = await session.state() if brief.hidden else None
-            episode.turns.append(Turn(reply.text, call, text, observation.valid, state))
-
-            due = observation.valid and (observation.done or not self.env.declares_completion)
-            if observation.success or (due and brief.until and brief.until(episode.start, state)):
-                return StopReason.SUCCESS
-            if observation.done and call and call.tool != self.env.action.name:
-                return StopReason.DECLARED
-            # A proposer answers its own question as a solver would, and then has it to declare.
-            to_declare = self.env.declares_completion and any(t.ends_episode for t in brief.tools)
-            if observation.done and not to_declare:
-                return StopReason.ENVIRONMENT
+            turn = Turn(
+                *(reply.text, call, observation.text + reminder, observation.valid, state),
+                invalid=not call or (call.tool == self.env.action.name and not observation.valid),
+                cut_off=reply.cut_off,
+                admissible=await self.view.admissible(session),
+            )
+            episode.turns.append(turn)
+            if stop := self._ending(brief, call, observation, episode.start, state):
+                return stop
+            if turn.invalid and (stop := self._giving_up(episode.turns)):
+                return stop
         return StopReason.TURN_LIMIT
 
-    async def _respond(self, call: Call | None, tools: Tools, session: Session) -> Observation:
+    async def _respond(
+        self, call: Call | None, reply: Reply, tools: Tools, session: Session
+    ) -> Observation:
         if call is None:
-            correction = f"That reply could not be read. {self.format.instructions(tools)}"
-            return Observation(correction, valid=False)
+            return Observation(self.view.correction(tools, cut_off=reply.cut_off), valid=False)
         if call.tool == self.env.action.name:
             return await session.step(call.argument)
         (tool,) = (tool for tool in tools if tool.name == call.tool)
         return Observation(tool.reply, done=tool.ends_episode, valid=False)
+
+    def _keep_score(self, episode: Episode, observation: Observation) -> None:
+        if observation.score is not None:
+            earlier = episode.score if self.settings.score == "best" else None
+            episode.score = max(observation.score, -inf if earlier is None else earlier)
+
+    def _ending(
+        self, brief: Brief, call: Call | None, observation: Observation, start: State, state: State
+    ) -> StopReason | None:
+        due = observation.valid and (observation.done or not self.env.declares_completion)
+        if observation.success or (due and brief.until and brief.until(start, state)):
+            return StopReason.SUCCESS
+        if observation.done and call and call.tool != self.env.action.name:
+            return StopReason.DECLARED
+        # A proposer answers its own question as a solver would, and then has it to declare.
+        to_declare = self.env.declares_completion and any(t.ends_episode for t in brief.tools)
+        return StopReason.ENVIRONMENT if observation.done and not to_declare else None
+
+    def _giving_up(self, turns: Sequence[Turn]) -> StopReason | None:
+        failed = list(takewhile(lambda turn: turn.invalid, reversed(turns)))
+        unread = list(takewhile(lambda turn: turn.call is None, failed))
+        if 0 < self.settings.max_unreadable <= len(unread):
+            return StopReason.UNREADABLE
+        return StopReason.INVALID_ACTIONS if 0 < self.settings.max_invalid <= len(failed) else None

@@ -1,23 +1,13 @@
 """Chat messages in OpenAI's form, as endpoints send them and demonstrations store them."""
 
 import json
-import re
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from harness.core.types import Call
-from harness.rollout.formats import PlainText, ToolCalls, Tools, first_block, split_thinking
-
-
-class Move(NamedTuple):
-    """A reply apart from any format."""
-
-    call: Call
-    remark: str = ""
-    """Said before the call."""
-    reasoning: str = ""
+from harness.rollout.reader import Move, read
+from harness.rollout.tool_calls import Tools
 
 
 class Lenient(BaseModel):
@@ -76,14 +66,4 @@ class Message(Lenient):
         return "\n".join(filter(None, parts))
 
     def move(self, tools: Tools) -> Move | None:
-        """In either format. None if it holds no one readable call."""
-        reasoning, reply = split_thinking(self.text())
-        if "<tool_call>" in reply:
-            call, remark = ToolCalls().parse(reply, tools), reply.partition("<tool_call>")[0]
-        else:
-            call = PlainText().parse(reply, tools)
-            remark, marked = re.subn(r"(?im)^[^\S\n]*action:.*$", "", reply)
-            remark = remark if marked else ""
-            if tools[0].language and (block := first_block(reply)):
-                remark = block.before
-        return Move(call, remark.strip(), reasoning) if call else None
+        return read(self.text(), tools)

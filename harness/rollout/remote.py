@@ -12,9 +12,10 @@ from harness.core.seeds import derive_seed
 from harness.core.types import Episode, StopReason
 from harness.models.chat import tool_schema
 from harness.remote.chat import CONTROL, chat_message
-from harness.rollout.formats import Tools, split_thinking
 from harness.rollout.loop import AgentLoop, Replies, Reply
 from harness.rollout.messages import Message
+from harness.rollout.reader import split_thinking
+from harness.rollout.tool_calls import Tools
 
 _ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})")
 
@@ -24,14 +25,10 @@ class RemotePolicy:
     loop: AgentLoop
     complete: Callable[[dict[str, Any]], Awaitable[dict[str, Any] | None]]
     request: dict[str, Any]
-    """What every request has: the model, the temperature and the limit on a reply."""
+    """What every request has: the model, how to sample, and the limit on a reply."""
 
     async def __call__(self, episode: Episode, tools: Tools, seed: int) -> Replies:
-        messages: list[dict[str, Any]] = [
-            chat_message("system", episode.system),
-            chat_message("user", episode.opening),
-        ]
-        request = self.request | {"messages": messages}
+        request = self.request | {"messages": self._afresh(episode, tools)}
         if self.loop.format.uses_template_tools:
             request["tools"] = [tool_schema(tool) for tool in tools]
         while True:
@@ -47,20 +44,35 @@ class RemotePolicy:
                 problem = error.errors()[0]["msg"]
                 raise HarnessError(f"The endpoint sent a malformed message: {problem}.") from None
             episode.remote_tokens += usage.get("completion_tokens") or 0
-            limit = StopReason.TOKEN_LIMIT if choice.get("finish_reason") == "length" else None
+            text = message.text().encode(errors="replace").decode()
             if (usage.get("total_tokens") or 0) > self.loop.settings.max_context:
-                limit = StopReason.CONTEXT_LIMIT
-            yield Reply(message.text().encode(errors="replace").decode(), limit)
+                yield Reply(text, StopReason.CONTEXT_LIMIT)
+            elif choice.get("finish_reason") == "length":
+                yield self.loop.cut_off(text)
+            else:
+                yield Reply(text)
 
+            if not self.loop.settings.appends:
+                request["messages"] = self._afresh(episode, tools)
+                continue
             turn = episode.turns[-1]
+            shown = self.loop.view.shown(episode.scene, episode.turns, tools)
             if turn.call and len(message.tool_calls) == 1 and _is_inert(message.text()):
                 answer = {"tool_call_id": message.tool_calls[0].id}
-                messages += [received, chat_message("tool", turn.observation) | answer]
+                request["messages"] += [received, chat_message("tool", shown) | answer]
             else:  # servers refuse a history with a malformed call, so that goes back as text
-                messages += [
-                    chat_message("assistant", split_thinking(turn.reply)[1].strip() or "."),
-                    chat_message("user", turn.observation),
+                said = split_thinking(turn.reply)[1].strip() or "."
+                request["messages"] += [
+                    chat_message("assistant", said),
+                    chat_message("user", shown),
                 ]
+
+    def _afresh(self, episode: Episode, tools: Tools) -> list[dict[str, Any]]:
+        """All as text, since a `tool` message must answer a call that the server made."""
+        return [
+            chat_message("user" if role == "tool" else role, text)
+            for role, text in self.loop.view.messages(episode.scene, episode.turns, tools)
+        ]
 
 
 def _is_inert(reply: str) -> bool:

@@ -6,6 +6,14 @@ from typing import NamedTuple, Protocol
 from harness.core.types import AdapterVersion
 
 
+class Sampling(NamedTuple):
+    temperature: float = 1.0
+    """0 is greedy."""
+    top_p: float = 1.0
+    top_k: int = 0
+    """0 keeps every token. It applies before `top_p`."""
+
+
 class Request(NamedTuple):
     episode: Hashable
     """The same for every turn of an episode, so that its cache can be kept."""
@@ -15,12 +23,14 @@ class Request(NamedTuple):
     max_tokens: int
     stop_tokens: frozenset[int]
     temperature: float = 1.0
+    top_p: float = 1.0
+    top_k: int = 0
 
 
 class Sample(NamedTuple):
     tokens: list[int]
     logprobs: list[float]
-    """Under the distribution that was sampled: after the temperature, with no truncation."""
+    """Under the distribution that was sampled: after the temperature and any truncation."""
     finished: bool
     """Whether it ended on a stop token, which is then the last token, or ran out of tokens."""
 

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from itertools import accumulate
+from math import prod
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -29,6 +30,9 @@ class SlotCache(Protocol):
 
     def copy(self, source: int, target: int, length: int) -> None: ...
 
+    def fit(self, slots: int, positions: int, capacity: int) -> None:
+        """Be ready to hold this much, without growing past `capacity` slots times positions."""
+
     def clear(self) -> None: ...
 
 
@@ -49,6 +53,13 @@ class FlatCache:
             _reserve(layer, target + 1, length)
             for store in layer:
                 store[target, :, :length] = store[source, :, :length]
+
+    def fit(self, slots: int, positions: int, capacity: int) -> None:
+        for layer in self._layers:
+            if prod(_grown(layer, slots, positions)) > capacity:
+                room = padded(positions)
+                if slots > len(layer[0]) or positions > layer[0].shape[2]:
+                    _resize(layer, max(slots, capacity // room), room)
 
     def clear(self) -> None:
         self._layers.clear()
@@ -138,15 +149,29 @@ class _Step:
         return layer
 
 
+def padded(positions: int) -> int:
+    """With room to grow."""
+    return positions + positions // 8 + 32
+
+
+def _grown(layer: list[Tensor], slots: int, positions: int) -> tuple[int, int]:
+    had_slots, _, had_positions, _ = layer[0].shape
+    return (
+        had_slots if slots <= had_slots else slots + slots // 4,
+        had_positions if positions <= had_positions else padded(positions),
+    )
+
+
 def _reserve(layer: list[Tensor], slots: int, positions: int) -> None:
-    had_slots, heads, had_positions, _ = layer[0].shape
-    if slots <= had_slots and positions <= had_positions:
-        return
-    slots = had_slots if slots <= had_slots else slots + slots // 4
-    positions = had_positions if positions <= had_positions else positions + positions // 8 + 32
+    if slots > len(layer[0]) or positions > layer[0].shape[2]:
+        _resize(layer, *_grown(layer, slots, positions))
+
+
+def _resize(layer: list[Tensor], slots: int, positions: int) -> None:
     for index, old in enumerate(layer):
-        layer[index] = old.new_zeros(slots, heads, positions, old.shape[-1])
-        layer[index][:had_slots, :, :had_positions] = old
+        kept = old[:slots, :, :positions]
+        layer[index] = old.new_zeros(slots, old.shape[1], positions, old.shape[-1])
+        layer[index][: len(kept), :, : kept.shape[2]] = kept
 
 
 class NativeCache:
@@ -171,6 +196,9 @@ class NativeCache:
     def copy(self, source: int, target: int, length: int) -> None:
         """A recurrent state cannot be cut short, so `length` must be all that `source` holds."""
         self._carried[target] = copy.deepcopy(self._carried.get(source, {}))
+
+    def fit(self, slots: int, positions: int, capacity: int) -> None:
+        self._carried = {slot: kept for slot, kept in self._carried.items() if slot < slots}
 
     def clear(self) -> None:
         self._carried.clear()

@@ -11,17 +11,22 @@ from harness.core.errors import HarnessError
 from harness.core.types import AdapterVersion
 from harness.models.adapters import Adapters
 from harness.models.attention import common_prefix
+from harness.models.backbone import Backbone
 from harness.sampling.base import Request, Sample
-from harness.sampling.cache import Extension, FlatCache, NativeCache, SlotCache
+from harness.sampling.cache import Extension, FlatCache, NativeCache, SlotCache, padded
 
 TOKENS_PER_PASS = 4096
 """Prompts wait for a later pass beyond this, which bounds the memory of one."""
+LEAST_CACHE_BYTES = 3 * 2**29
+HEADROOM = 1.5
+"""An episode is let in only if all could grow by this much, so that few are put out again."""
+_NO_SLOT = -1
 
 
 @dataclass(eq=False)
 class _Sequence:
-    slot: int
     adapter: AdapterVersion | None
+    slot: int = _NO_SLOT
     tokens: list[int] = field(default_factory=list)
     cached: int = 0
     """How many of the tokens the slot holds."""
@@ -39,43 +44,81 @@ class _Job:
 class EmbeddedSampler:
     """Each pass advances whichever episodes are waiting, so none waits for another's world."""
 
-    def __init__(self, adapters: Adapters) -> None:
+    def __init__(self, adapters: Adapters, cache_gib: float | None = None) -> None:
         self._adapters = adapters
         self._backbone = backbone = adapters.backbone
+        budget = cache_gib * 2**30 if cache_gib else _usual_cache_bytes(backbone)
+        self._capacity = int(budget // backbone.cached_bytes)
+        """Slots times positions. One episode runs whatever its length."""
         self._cache: SlotCache = FlatCache(backbone) if backbone.flat else NativeCache(backbone)
         self._sequences: dict[Hashable, _Sequence] = {}
+        """Those that have a slot, from the oldest."""
         self._slots: list[_Sequence | None] = []
         self._jobs: list[_Job] = []
+        self._waiting: list[_Job] = []
         self._worker: asyncio.Task[None] | None = None
         self.tokens_computed = 0
 
     async def sample(self, request: Request) -> Sample:
-        sequence = self._sequences.get(request.episode) or self._admit(request)
-        kept = sequence.tokens[: sequence.cached]
-        sequence.tokens = list(request.tokens)
-        if sequence.adapter != request.adapter or sequence.tokens[:-1][: len(kept)] != kept:
-            sequence.adapter, sequence.cached = request.adapter, 0
+        sequence = self._sequences.get(request.episode) or _Sequence(request.adapter)
+        kept = sequence.tokens[: sequence.cached] if sequence.adapter == request.adapter else []
+        sequence.tokens, sequence.adapter = list(request.tokens), request.adapter
+        shared = common_prefix(kept, sequence.tokens[:-1])
+        # A recurrent state cannot be cut short.
+        sequence.cached = shared if self._backbone.flat or shared == len(kept) else 0
         result = asyncio.get_running_loop().create_future()
-        self._jobs.append(_Job(request, sequence, Random(request.seed), result))
-        if self._worker is None or self._worker.done():
-            self._worker = asyncio.create_task(self._work())
+        job = _Job(request, sequence, Random(request.seed), result)
+        (self._waiting if sequence.slot == _NO_SLOT else self._jobs).append(job)
+        self._admit()
         sample: Sample = await result
         return sample
 
     def release(self, episode: Hashable) -> None:
-        if sequence := self._sequences.pop(episode, None):
-            self._slots[sequence.slot] = None
-            self._jobs = [job for job in self._jobs if job.sequence is not sequence]
+        self._vacate(episode)
+        self._waiting = [job for job in self._waiting if job.request.episode != episode]
         if not self._sequences:
             self._slots.clear()
             self._cache.clear()  # the learner can use the memory
+        self._admit()
 
-    def _admit(self, request: Request) -> _Sequence:
-        if None not in self._slots:
-            self._slots.append(None)
-        sequence = _Sequence(self._slots.index(None), request.adapter)
-        self._slots[sequence.slot] = self._sequences[request.episode] = sequence
-        return sequence
+    def _admit(self) -> None:
+        """Give slots to waiting jobs, in their order, while there is room."""
+        while self._waiting:
+            job = self._waiting[0]
+            longest = max(self._longest(), len(job.sequence.tokens))
+            wanted = (len(self._sequences) + 1) * HEADROOM * padded(longest)
+            if self._sequences and wanted > self._capacity:
+                break
+            if None not in self._slots:
+                self._slots.append(None)
+            job.sequence.slot = slot = self._slots.index(None)
+            self._slots[slot] = self._sequences[job.request.episode] = job.sequence
+            self._jobs.append(self._waiting.pop(0))
+        if self._jobs and (self._worker is None or self._worker.done()):
+            self._worker = self._jobs[0].result.get_loop().create_task(self._work())
+
+    def _make_room(self) -> None:
+        """The youngest episodes wait, and are computed again, when the others outgrow the cache."""
+        while (count := len(self._sequences)) > 1 and count * padded(
+            self._longest()
+        ) > self._capacity:
+            self._waiting[:0] = self._vacate(next(reversed(self._sequences)))
+        self._compact()
+        self._cache.fit(len(self._slots), self._longest(), self._capacity)
+
+    def _vacate(self, episode: Hashable) -> list[_Job]:
+        """Gives the job that it was in the middle of, if any."""
+        sequence = self._sequences.pop(episode, None)
+        if sequence is None:
+            return []
+        self._slots[sequence.slot] = None
+        sequence.slot, sequence.cached = _NO_SLOT, 0
+        stopped = [job for job in self._jobs if job.sequence is sequence]
+        self._jobs = [job for job in self._jobs if job.sequence is not sequence]
+        return stopped
+
+    def _longest(self) -> int:
+        return max((len(sequence.tokens) for sequence in self._sequences.values()), default=0)
 
     async def _work(self) -> None:
         while self._jobs:
@@ -83,15 +126,17 @@ class EmbeddedSampler:
                 with torch.inference_mode():
                     self._advance()
             except Exception as error:
-                for job in self._jobs:
+                for job in (*self._jobs, *self._waiting):
                     if not job.result.done():
                         job.result.set_exception(error)
-                self._jobs.clear()
+                self._jobs, self._waiting = [], []
             # Lets finished replies go round their environments and join the next pass.
             await asyncio.sleep(0)
 
     def _advance(self) -> None:
-        self._compact()
+        self._make_room()
+        if not self._jobs:
+            return
         jobs = self._next_jobs()
         adapter = jobs[0].request.adapter
         self._adapters.activate(adapter.name if adapter else None)
@@ -153,16 +198,37 @@ class EmbeddedSampler:
                 moving.slot, self._slots[hole] = hole, moving
 
 
+def _usual_cache_bytes(backbone: Backbone) -> float:
+    """On a CPU it depends on the model alone, so that runs repeat on a machine of another size."""
+    if backbone.device.type == "cuda":
+        return float(torch.cuda.get_device_properties(backbone.device).total_memory) / 4
+    return max(LEAST_CACHE_BYTES, float(backbone.model.get_memory_footprint()) / 3)
+
+
 def _draw(logits: torch.Tensor, jobs: list[_Job]) -> tuple[list[int], list[float]]:
     """By inverse CDF from each job's own generator, so a draw does not depend on the batch."""
-    draws = [(job.request.temperature, job.rng.random()) for job in jobs]
+    draws = [(job.request.temperature or 1.0, job.rng.random()) for job in jobs]
     temperature, uniform = (
         torch.tensor(draws, dtype=torch.float64).to(logits.device).split(1, dim=1)
     )
-    logprobs = (logits / temperature.float()).log_softmax(dim=1)
+    scaled = logits / temperature.float()
+    for row, job in enumerate(jobs):
+        _truncate(scaled[row], job.request)
+    logprobs = scaled.log_softmax(dim=1)
     cumulative = logprobs.exp().cumsum(dim=1, dtype=torch.float64)
     total = cumulative[:, -1:]
     if not total.isfinite().all():
         raise HarnessError("The model's logits are not finite. Lower the learning rate.")
     tokens = torch.searchsorted(cumulative, uniform * total, right=True)
     return tokens[:, 0].tolist(), logprobs.gather(1, tokens)[:, 0].tolist()
+
+
+def _truncate(logits: torch.Tensor, request: Request) -> None:
+    """In place: to the best token if greedy, or else by top-k and then top-p."""
+    most = request.top_k if request.temperature else 1
+    if not most and request.top_p >= 1:
+        return
+    best, tokens = logits.topk(min(most or len(logits), len(logits)))
+    chances = best.softmax(dim=0)
+    logits.fill_(-torch.inf)
+    logits[tokens] = best.masked_fill(chances.cumsum(dim=0) - chances >= request.top_p, -torch.inf)

@@ -15,6 +15,12 @@ class SamplerSettings(Settings):
     engine: Literal["embedded", "vllm", "vllm_servers"] = Field(
         "embedded", description="`vllm` runs in this process, on the learner's GPU."
     )
+    cache_gib: float | None = Field(
+        None,
+        gt=0,
+        description="The embedded sampler's KV cache. Unset: a quarter of a GPU; on a CPU 1.5, or "
+        "a third of the weights' size if that is more.",
+    )
     memory_share: float = Field(0.7, gt=0, le=1, description="Of each GPU, while vLLM is awake.")
     tensor_parallel: int = Field(1, ge=1, description="GPUs for each replica.")
     replicas: int | None = Field(

@@ -1,7 +1,9 @@
 """Updates a named adapter from groups of rewarded episodes."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
@@ -15,7 +17,7 @@ from harness.core.errors import HarnessError
 from harness.core.types import Episode, Group
 from harness.models.adapters import Adapters
 from harness.training import grpo
-from harness.training.packing import Example, micro_batches, token_logprobs
+from harness.training.packing import Example, examples_of, micro_batches, token_logprobs
 from harness.training.ranks import Announcement, Ranks
 from harness.training.settings import LearnerSettings
 
@@ -31,7 +33,7 @@ T = TypeVar("T")
 
 
 class _Item(NamedTuple):
-    """All that a rank needs of an episode."""
+    """All that a rank needs of an episode, or of one of its windows."""
 
     example: Example
     """Under the training prompt."""
@@ -80,7 +82,11 @@ class Learner:
         self._optimizers.clear()
 
     def update(
-        self, adapter: str, groups: Sequence[Group], dual_clip: float | None = None
+        self,
+        adapter: str,
+        groups: Sequence[Group],
+        dual_clip: float | None = None,
+        rate_share: float = 1.0,
     ) -> dict[str, float]:
         """One GRPO step. Gives its metrics; none if there was nothing to learn from."""
         metrics = self.accumulate_gradients(adapter, groups, dual_clip)
@@ -89,14 +95,18 @@ class Learner:
                 f"The sampler's log-probabilities differ from the learner's by "
                 f"{metrics['logprob_gap']:.2f} a token: it is not sampling this policy."
             )
-        return metrics | self._step(adapter) if metrics else {}
+        rate = rate_share * self.settings.learning_rate
+        return metrics | self._step(adapter, rate) if metrics else {}
 
-    def imitate(self, adapter: str, episodes: Sequence[Episode]) -> dict[str, float]:
+    def imitate(
+        self, adapter: str, episodes: Sequence[Episode], rate_share: float = 1.0
+    ) -> dict[str, float]:
         """One step on the mean cross-entropy of the episodes' replies."""
-        examples = [Example.of(e, e.training_prompt or e.prompt) for e in episodes if e.sampled]
+        examples = [example for e in episodes if e.sampled for example in examples_of(e)]
         if not examples:
             return {}
-        return self._imitation_gradients(adapter, examples) | self._step(adapter)
+        rate = self.settings.imitation_learning_rate or self.settings.learning_rate
+        return self._imitation_gradients(adapter, examples) | self._step(adapter, rate_share * rate)
 
     def accumulate_gradients(
         self, adapter: str, groups: Sequence[Group], dual_clip: float | None = None
@@ -108,9 +118,11 @@ class Learner:
             return {}
         items = [item for _, item in pairs]
         metrics, log_ratios = self._grpo_gradients(adapter, items, denominator, dual_clip)
+        totals: defaultdict[int, float] = defaultdict(float)
         for (episode, item), log_ratio in zip(pairs, log_ratios, strict=True):
             if item.as_sampled:
-                episode.log_ratio = log_ratio
+                totals[id(episode)] += log_ratio
+                episode.log_ratio = totals[id(episode)]
         return metrics
 
     def logprobs(self, adapter: str | None, examples: Sequence[Example]) -> list[Tensor]:
@@ -177,9 +189,11 @@ class Learner:
             weights = (mean_tokens / tokens, mean_tokens / len(group.episodes))
         for episode, advantage in zip(group.episodes, grpo.advantages(group.rewards), strict=True):
             if episode.sampled and (advantage or settings.kl):
-                example = Example.of(episode, episode.training_prompt or episode.prompt)
-                sampled = Example.of(episode, episode.prompt) if episode.training_prompt else None
-                yield episode, _Item(example, sampled, episode.logprobs, advantage, *weights)
+                examples, logprobs = examples_of(episode), iter(episode.logprobs)
+                others = examples_of(episode, as_sampled=True) if episode.training_prompt else []
+                for example, as_sampled in zip_longest(examples, others):
+                    own = list(islice(logprobs, len(example.trained)))
+                    yield episode, _Item(example, as_sampled, own, advantage, *weights)
 
     @_on_every_rank
     def _grpo_gradients(
@@ -231,8 +245,9 @@ class Learner:
         return {"cross_entropy": float(self._ranks.sum(total)), "trained_tokens": trained}
 
     @_on_every_rank
-    def _step(self, adapter: str) -> dict[str, float]:
+    def _step(self, adapter: str, learning_rate: float) -> dict[str, float]:
         optimizer = self._optimizer(adapter)
+        optimizer.param_groups[0]["lr"] = learning_rate
         parameters = list(self.adapters.parameters(adapter).values())
         norm = torch.nn.utils.clip_grad_norm_(parameters, self.settings.max_grad_norm)
         if not norm.isfinite():

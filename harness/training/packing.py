@@ -18,10 +18,18 @@ class Example(NamedTuple):
     trained: list[int]
     """Positions of the tokens to train on."""
 
-    @classmethod
-    def of(cls, episode: Episode, prompt: list[int]) -> "Example":
+
+def examples_of(episode: Episode, *, as_sampled: bool = False) -> list[Example]:
+    """Its replies under the prompts to train under: one sequence, or one for each window."""
+    if not episode.windows:
+        prompt = episode.prompt if as_sampled else episode.training_prompt or episode.prompt
         tokens = prompt + episode.tokens[: episode.sampled[-1] + 1]
-        return cls(tokens, [len(prompt) + index for index in episode.sampled])
+        return [Example(tokens, [len(prompt) + index for index in episode.sampled])]
+    examples = []
+    for prompt, reply, training_prompt in episode.windows:
+        tokens = (prompt if as_sampled else training_prompt or prompt) + reply
+        examples.append(Example(tokens, list(range(len(tokens) - len(reply), len(tokens)))))
+    return examples
 
 
 class _Placed(NamedTuple):
@@ -34,15 +42,18 @@ class _Placed(NamedTuple):
 def micro_batches(
     examples: Sequence[Example], token_budget: int, ranks: int = 1
 ) -> list[list[list[int]]]:
-    """Each rank's batches of indices. A longer example than the budget gets a batch to itself.
+    """Each rank's batches of indices.
 
+    A longer example than the budget shares its batch only with others that add little to it.
     Examples are sorted so that shared prefixes meet, and cut where the busiest rank gets least.
     """
     row = _sorted(examples)
     limits = range(sum(placed.added for placed in row) + 1)
     limit = bisect_left(limits, True, key=lambda limit: len(_cut(row, limit)) <= ranks)
     places = {placed.example: placed for placed in row}
-    shares = [_cut([places[i] for i in share], token_budget) for share in _cut(row, limit)]
+    shares = [
+        _cut([places[i] for i in share], token_budget, stretch=True) for share in _cut(row, limit)
+    ]
     return shares + [[] for _ in range(ranks - len(shares))]
 
 
@@ -56,12 +67,14 @@ def _sorted(examples: Sequence[Example]) -> list[_Placed]:
     return row
 
 
-def _cut(row: Sequence[_Placed], token_budget: int) -> list[list[int]]:
+def _cut(row: Sequence[_Placed], token_budget: int, *, stretch: bool = False) -> list[list[int]]:
     batches: list[list[int]] = []
     used = 0
     for index, length, added in row:
         used += added
-        if not batches or used > token_budget:
+        # Or each late turn of a long history would compute all of it again.
+        rides_along = token_budget < length and 8 * added < length and used < length + token_budget
+        if not batches or (used > token_budget and not (rides_along and stretch)):
             batches.append([])
             used = length
         batches[-1].append(index)

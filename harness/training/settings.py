@@ -12,10 +12,20 @@ MAX_REPLICATED_SHARE = 0.4
 
 class LearnerSettings(Settings):
     rank: int = Field(
-        32, ge=1, le=1024, description="LoRA rank, on every linear layer but the head."
+        32,
+        ge=1,
+        le=1024,
+        description="LoRA rank, on every linear layer of the text model but the head.",
     )
     alpha: int = Field(32, ge=1, description="LoRA alpha.")
-    learning_rate: float = Field(1e-4, ge=0, description="AdamW's, constant, with no decay.")
+    learning_rate: float = Field(1e-4, ge=0, description="AdamW's, with no weight decay.")
+    imitation_learning_rate: float | None = Field(
+        None, gt=0, description="For `sft`. Unset, or if you give only `learning_rate`: that."
+    )
+    warmup_steps: int = Field(0, ge=0, description="Over which each stage's rate rises.")
+    decay: float = Field(
+        0, ge=0, le=1, description="The last share of each stage, over which its rate falls to 0."
+    )
     clip: float = Field(0.2, gt=0, description="PPO's clip range.")
     kl: float = Field(0.001, ge=0, description="Weight of the k3 KL to the starting policy.")
     average: Literal["step", "group"] = Field(
@@ -33,6 +43,11 @@ class LearnerSettings(Settings):
     shard: Literal["auto"] | bool = Field(
         "auto", description="Split the base over ranks. `auto`: if it takes over 40% of a GPU."
     )
+
+    def rate_share(self, step: int, progress: float) -> float:
+        """Of the full rate, at this point of a stage."""
+        rising = (step + 1) / max(self.warmup_steps, 1)
+        return min(1.0, rising, (1 - progress) / self.decay if self.decay else 1.0)
 
 
 def shards(

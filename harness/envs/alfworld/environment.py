@@ -1,7 +1,7 @@
 """What `alfworld` and `alfworld_lite` share: everything but where their games come from."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from random import Random
 from typing import Any, ClassVar, Literal
@@ -9,14 +9,16 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field
 
 from harness.core.settings import Settings
-from harness.core.types import Observation, Task
+from harness.core.types import Task
 from harness.envs.alfworld.engine import Game
 from harness.envs.alfworld.facts import GameError
 from harness.envs.alfworld.goals import Goal
+from harness.envs.alfworld.narration import narrate
 from harness.envs.alfworld.player import Player, Priors, count_priors
-from harness.envs.alfworld.prompts import ACT, PROMPTS, manual
+from harness.envs.alfworld.prompts import ACT, PROMPTS
 from harness.envs.alfworld.scripts import write_script
-from harness.envs.alfworld.states import AlfWorldStates, Snapshot
+from harness.envs.alfworld.session import AlfWorldSession
+from harness.envs.alfworld.states import AlfWorldStates
 from harness.envs.alfworld.upstream_engine import EnginePool
 from harness.envs.base import Environment, Script, Session
 
@@ -29,34 +31,13 @@ class AlfWorldSettings(Settings):
     )
 
 
-class AlfWorldSession(Session):
-    def __init__(self, game: Game, hidden: bool) -> None:
-        self._game = game
-        self._facts = game.start
-        self._hidden = hidden
-        self.opening = game.scene if hidden else game.opening
-        self.manual = manual(game.rules)
-
-    async def step(self, action: str) -> Observation:
-        before = self._facts
-        text, self._facts = self._game.step(before, action)
-        won = not self._hidden and self._game.won(self._facts)
-        return Observation(text, success=won, done=won, valid=self._facts is not before)
-
-    async def state(self) -> Snapshot:
-        return Snapshot(self._game, self._facts)
-
-    @property
-    def admissible(self) -> list[str]:
-        return self._game.admissible(self._facts)
-
-
 class AlfWorld(Environment):
     settings_type: ClassVar[type[AlfWorldSettings]] = AlfWorldSettings
     prompts = PROMPTS
     action = ACT
     max_turns = 50
     idle = "look"
+    lists_commands = True
     states = AlfWorldStates()
 
     def __init__(self, settings: AlfWorldSettings | None = None) -> None:
@@ -73,6 +54,9 @@ class AlfWorld(Environment):
         if self._pool:
             return self._pool.open(self.source(task), self.game(task), hidden)
         return AlfWorldSession(self.game(task), hidden)
+
+    def narrate(self, task: Task, actions: Sequence[str]) -> Sequence[str]:
+        return list(narrate(Goal.of_task(task.id), actions))
 
     def script(self, task: Task, rng: Random, progress: float) -> Script:
         return write_script(task, self.game(task), self._priors, rng, progress)

@@ -6,7 +6,15 @@ from harness.core.types import Tool
 from harness.envs.alfworld.engine import Rules
 from harness.envs.base import Prompts
 
-ACT = Tool("act", "Do one thing in the room.", "command")
+_VERBS = "clean close cool examine go heat help inventory look move open put slice take use"
+ACT = Tool(
+    "act",
+    "Do one thing in the room.",
+    "command",
+    example="go to shelf 1",
+    verbs=tuple(_VERBS.split()),
+    ignore_case=True,
+)
 
 PROMPTS = Prompts(
     solver="You are an agent in a household. Complete the task, one command a turn.",

@@ -11,7 +11,7 @@ from harness.core.errors import HarnessError
 from harness.core.types import Observation
 from harness.envs.alfworld.engine import Game
 from harness.envs.alfworld.facts import Facts, Relation
-from harness.envs.alfworld.prompts import manual
+from harness.envs.alfworld.session import GameSession
 from harness.envs.alfworld.states import Snapshot
 from harness.envs.base import Session
 
@@ -33,16 +33,12 @@ class EnginePool:
             return UpstreamSession(engine, self._idle, game, hidden)
 
 
-class UpstreamSession(Session):
+class UpstreamSession(GameSession):
     def __init__(self, engine: Any, idle: list[Any], game: Game, hidden: bool) -> None:
         self._engine = engine
         self._idle = idle
-        self._game = game
-        self._hidden = hidden
         self._latest = engine.reset()
-        opening = self._latest.feedback
-        self.opening = opening.partition("Your task is to:")[0].rstrip() if hidden else opening
-        self.manual = manual(game.rules)
+        super().__init__(game, self._latest.feedback, hidden)
 
     async def step(self, action: str) -> Observation:
         valid = action.strip() in self.admissible

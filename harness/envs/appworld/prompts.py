@@ -11,7 +11,13 @@ from harness.core.errors import HarnessError
 from harness.core.types import Tool
 from harness.envs.base import Prompts
 
-EXECUTE = Tool("execute", "Run Python code, and see what it prints.", "code", language="python")
+EXECUTE = Tool(
+    "execute",
+    "Run Python code, and see what it prints.",
+    "code",
+    language="python",
+    example="print(apis.api_docs.show_app_descriptions())",
+)
 
 PROMPTS = Prompts(
     solver=(

@@ -19,6 +19,7 @@ class AppWorldSession(Session):
         self._hidden = hidden
         self._state = Snapshot()
         self.opening = prompts.opening(scene, hidden=hidden)
+        self.goal = "" if hidden else scene["instruction"]
 
     async def step(self, action: str) -> Observation:
         turn = await self._lease.call("step", action)

@@ -53,6 +53,7 @@ class ScienceWorldSession(Session):
         self._latest = first
         self.opening = first["text"] if hidden else f"{first['text']}\n\n{first['task']}"
         self.manual = manual(first["commands"])
+        self.goal = "" if hidden else first["task"]
 
     async def step(self, action: str) -> Observation:
         self._latest = reply = await self._lease.call("play", action)

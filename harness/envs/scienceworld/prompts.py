@@ -5,7 +5,18 @@ from collections.abc import Iterable
 from harness.core.types import Tool
 from harness.envs.base import Prompts
 
-ACT = Tool("act", "Do one thing in the world.", "command")
+_VERBS = (
+    "activate close connect deactivate disconnect drop dunk eat examine flush focus go help "
+    "inventory look mix move open pick pour put read task teleport use wait wait1"
+)
+ACT = Tool(
+    "act",
+    "Do one thing in the world.",
+    "command",
+    example="look around",
+    verbs=(*_VERBS.split(), *map(str, range(100))),  # a menu is answered with a number
+    ignore_case=True,
+)
 
 _NO_TASK = "You are an agent in a house with science equipment, and you have been given no task."
 PROMPTS = Prompts(

@@ -13,7 +13,13 @@ from harness.envs.search.questions import Question
 
 MAX_ARGUMENT = 2000
 # `nano` was pretrained on these exact words: change them, retrain it.
-ACT = Tool("act", "Search, read a page, or give the final answer.", "command")
+ACT = Tool(
+    "act",
+    "Search, read a page, or give the final answer.",
+    "command",
+    example="search longest river in Peru",
+    verbs=("search", "visit", "answer"),
+)
 PROMPTS = Prompts(solver="You are a research agent. Find the answer, one command a turn.")
 MANUAL = (
     "The commands are:\n"
@@ -40,7 +46,7 @@ class SearchSession(Session):
     manual = MANUAL
 
     def __init__(self, question: str, backend: Backend, grade: Callable[[str], Awaitable[bool]]):
-        self.opening = f"Question: {question}"
+        self.opening, self.goal = f"Question: {question}", question
         self._backend, self._grade = backend, grade
         self._ending: Observation | None = None
 

@@ -22,6 +22,7 @@ class Study:
     def __init__(self, board: Board) -> None:
         self.env, self.split, self.weights = board.env, board.split, board.weights
         self.model, self.protocol = map(without_folders, (board.model, board.protocol))
+        self.protocol_name, self.unrecorded = board.protocol_name, board.unrecorded
         # A file from another tool may not say what the others know of the same tasks.
         self.tasks = max(
             (entry.scores.tasks for entry in board.entries.values()),
@@ -47,6 +48,10 @@ class Study:
         """The size of the split, if only a part of it was scored."""
         stated = re.match(r"tasks=\d+/(\d{1,9})", self.protocol)
         return int(stated[1]) if stated and int(stated[1]) > len(self.tasks) else None
+
+    @property
+    def protocol_label(self) -> str:
+        return self.protocol_name or self.protocol or "not recorded"
 
     @property
     def scored_on(self) -> str:

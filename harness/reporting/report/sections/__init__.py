@@ -85,7 +85,15 @@ def outline(results: Results, sources: Sequence[Path], title: str | None) -> Doc
 def _sections(study: Study, parts: _Sections, prefix: str) -> Iterator[Section]:
     for name, section in parts.items():
         blocks = (part for block in section(study) for part in _legible(block))
+        if section is not provenance.published_figures:  # those have protocols of their own
+            blocks = (_with_protocol(block, study) for block in blocks)
         yield Section(name, 2, [_filed(block, prefix) for block in blocks])
+
+
+def _with_protocol(block: Block, study: Study) -> Block:
+    if isinstance(block, Exhibit):
+        return replace(block, caption=f"{block.caption} Protocol: {study.protocol_label}.")
+    return block
 
 
 def _default_title(studies: Sequence[Study]) -> str:
@@ -114,6 +122,11 @@ def _with_fewer_charts(body: list[Section], most: int) -> list[Section]:
 
 def _titled(studies: Sequence[Study]) -> dict[str, Study]:
     titles = [", ".join(filter(None, (s.env, s.scored_on, s.model))) for s in studies]
+    if len({study.protocol_name for study in studies}) > 1:
+        titles = [
+            ", ".join(filter(None, (t, s.protocol_name)))
+            for t, s in zip(titles, studies, strict=True)
+        ]
     return dict(zip(_told_apart(titles, "{}, setting {}"), studies, strict=True))
 
 

@@ -52,7 +52,8 @@ def published_figures(study: Study) -> Iterator[Block]:
 
 
 def reproduction(study: Study) -> Iterator[Block]:
-    yield f"Protocol: {study.protocol or 'not recorded'}."
+    protocol = ", ".join(filter(None, [study.protocol_name, study.protocol]))
+    yield f"Protocol: {protocol or 'not recorded'}."
     rows, records = [], []
     for method, runs in study.runs.items():
         if runs and (cost := study.cost(method)):
@@ -87,6 +88,7 @@ def reproduction(study: Study) -> Iterator[Block]:
             lines = [
                 f"{key} = {without_folders(json.dumps(value, ensure_ascii=False))}"
                 for key, value in settings.items()
+                if not key.startswith("prompts.")  # they may quote what is not ours to publish
             ]
             yield Listing(lines, f"Configuration of {method}, as resolved for its first seed")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from harness.evaluation.scores import BASE, Scores
+from harness.evaluation.scores import BASE, UNRECORDED, Scores
 from harness.evaluation.statistics import ONE_SEED, Rate, rate
 from harness.reporting.report.document import ABSENT, Block, Chart, Exhibit, Panel, Point
 from harness.reporting.report.labels import even_parts, numbered
@@ -19,8 +19,11 @@ def main_results(study: Study) -> Iterator[Block]:
     samples = {name: scores.success.shape[2] for name, scores in study.scores.items()}
     k = min((count for count in samples.values() if count > 1), default=0)
     has_cost = any(study.tokens(name) for name in study.methods)
+    has_invalid = any(scores.invalid_share is not None for scores in study.scores.values())
     titles = ["Seeds", *(title for outcome in outcomes for title in (outcome, "95% interval"))]
-    titles += [f"pass@{k}"] * bool(k) + ["Training tokens"] * has_cost
+    titles += (
+        [f"pass@{k}"] * bool(k) + ["Invalid actions"] * has_invalid + ["Training tokens"] * has_cost
+    )
 
     rows, records = [], []
     for name, scores in study.scores.items():
@@ -35,6 +38,9 @@ def main_results(study: Study) -> Iterator[Block]:
             any_of = rate(scores.pass_at(k)).mean if samples[name] >= k else None
             row.append(ABSENT if any_of is None else f"{any_of:.1f}")
             record[f"pass_at_{k}"] = any_of
+        if has_invalid:
+            row.append(ABSENT if (share := scores.invalid_share) is None else f"{share:.1f}")
+            record["invalid_actions"] = share
         if has_cost:
             row.append(ABSENT if (tokens := study.tokens(name)) is None else f"{tokens:,.0f}")
             record["training_tokens"] = tokens
@@ -53,6 +59,7 @@ def main_results(study: Study) -> Iterator[Block]:
         "Score is the benchmark's partial credit, with a negative score as 0."
         * ("Score" in outcomes),
         f"pass@{k} is not a mean: it is the chance that any of {k} samples succeeds." * bool(k),
+        "Invalid actions are the turns (%) that were unreadable or not carried out." * has_invalid,
         "Tokens are those sampled or imitated in training, for one seed." * has_cost,
         "The highest mean is bold, whether or not its lead is significant." * bool(bold),
     ]
@@ -85,10 +92,11 @@ def overview(studies: Mapping[str, Study]) -> Iterator[Block]:
             for title, outcome in map(headed.__getitem__, headings)
             for name, estimate in found[title, outcome].items()
         ]
+        protocols = dict.fromkeys(studies[headed[name][0]].protocol_label for name in headings)
         yield Exhibit(
             file,
             f"Success (%) by environment, split and model: {PASSES}. Compare within a column; "
-            "each has its own section, with intervals and the protocol.",
+            f"each has its own section, with intervals. Protocol: {', '.join(protocols)}.",
             Table([Column("Method", numeric=False), *map(Column, headings)], rows, bold),
             records,
         )
@@ -124,6 +132,8 @@ def _cautions(study: Study) -> Iterator[str]:
     if single := [name for name, scores in trained.items() if len(scores.seeds) == 1]:
         which = "every method" if len(single) == len(trained) else ", ".join(single)
         yield f"{ONE_SEED} Here that holds for {which}."
+    if study.unrecorded:
+        yield f"The scores of {', '.join(study.unrecorded)} {UNRECORDED}"
     cut = [
         f"{scores.cut_short:,} of {scores.success.size:,} for {name}"
         for name, scores in study.scores.items()
