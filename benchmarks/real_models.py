@@ -19,14 +19,14 @@ from methods.explorer_zero.proposal import read_proposal
 
 
 def play(runtime, scenes, turns, proposer):
-    """On training tasks. A proposer is sampled as in training, and a solver as in evaluation."""
+    """On training tasks, at the protocol's temperature."""
     agent = runtime.agent
     tasks = subset(agent.env.tasks(agent.env.splits.train), 3 * scenes)[::3][:scenes]
     briefs = [
         agent.view.roles.proposer_brief(task, turns) if proposer else Brief(task, max_turns=turns)
         for task in tasks
     ]
-    policy = runtime.policy(None, evaluating=not proposer)
+    policy = runtime.policy(None, evaluating=True)
     return asyncio.run(agent.run_all(briefs, range(len(briefs)), policy))
 
 

@@ -16,10 +16,15 @@ from harness.sampling import embedded
 def serve(workload, clock, options):
     case = workload.case
     settings = {
-        "agent": {"format": "text", "max_reply_tokens": REPLY_TOKENS, "max_context": 4096},
+        "agent": {
+            "format": "text",
+            "max_reply_tokens": REPLY_TOKENS,
+            "max_context": 4096,
+            "max_invalid": 0,
+        },
         "learner": {"kl": KL, "rank": RANK, "alpha": RANK, "learning_rate": LEARNING_RATE},
     }
-    config = resolve(flags(options, method="zero_rl", model=case.model), settings)
+    config = resolve(flags(options, method="zero_rl", model=case.model, protocol="nano"), settings)
     runtime, forced = Runtime(config, workload.env), {}
     runtime.adapters.add(SOLVER)
     draw = embedded._draw

@@ -13,7 +13,8 @@ INTRODUCTION = """\
 <!-- Written by `python -m scripts.regenerate`. -->
 # Configuration
 
-Every setting, with its default before a [profile](running.md#settings) changes it.
+Every setting, with its default before a [profile](running.md#settings) or a
+[protocol](protocols.md) changes it.
 `harness list NAME` prints one table, also a plug-in's, and `harness run --dry-run` a run's values.
 """
 

@@ -59,7 +59,10 @@ def check_harness(line, arguments):
         return
     given = command.make_context(arguments[0], arguments[1:]).params
     settings = parse_assignments(given.get("assignments"))
-    named = {key: given.get(key) for key in ("method", "env", "profile", "model", "seed", "steps")}
+    named = {
+        key: given.get(key)
+        for key in ("method", "env", "profile", "model", "protocol", "seed", "steps")
+    }
     if arguments[0] == "sweep":
         read_study(Path(given["study"]), given["methods"] or (), settings)
     elif arguments[0] in ("run", "eval", "collect") and not given.get("run_dir"):
@@ -89,7 +92,10 @@ def test_commands_are_valid(page, tmp_path, monkeypatch):
         assert all((ROOT / f"{name.replace('.', '/')}.py").exists() for name in scripts), line
     for text in blocks(page, "toml"):
         table = tomllib.loads(text)
-        if "methods" in table:
+        if "extends" in table:
+            (protocol := tmp_path / "block.toml").write_text(text)
+            resolve({"method": "base", "protocol": str(protocol)})
+        elif "methods" in table:
             (study := tmp_path / "block.toml").write_text(text)
             read_study(study, (), {})
         else:

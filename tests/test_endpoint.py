@@ -223,7 +223,8 @@ def test_a_server_that_is_not_there_is_named_without_long_retries(server, tmp_pa
 )
 def test_the_models_own_limits_end_its_episode(server, tmp_path, fault, stop):
     server.faults[2] = fault
-    assert "1 of 1 episodes failed by reaching" in evaluate(server, tmp_path).summary
+    result = evaluate(server, tmp_path, agent={"cut_off": "episode"})
+    assert "1 of 1 episodes failed by reaching" in result.summary
     assert [row["stop"] for row in rows(tmp_path / "scores.csv")] == [stop]
 
 

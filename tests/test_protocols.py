@@ -18,10 +18,12 @@ from harness.experiment.api import flags
 from harness.experiment.config import resolve, resolve_trained
 from harness.experiment.protocol_files import presets, protocol_layer
 from harness.experiment.study import read_study
+from harness.rollout.agent import Agent
 from harness.rollout.examples import scripted_moves
 from harness.rollout.loop import AgentLoop
 from harness.rollout.protocol import Protocol
 from harness.rollout.remote import RemotePolicy
+from harness.sampling.base import ScriptedSampler
 from tests import helpers
 from tests.helpers import NANO_FOLDER, assert_refused, rows, succeeded
 from tests.reply_forms import COMMAND_FORMS
@@ -317,3 +319,19 @@ def test_what_one_protocol_collects_another_trains_on(name, tmp_path):
     settings |= {"sft.demonstrations_per_step": 1, "agent.max_reply_tokens": 256}
     result = harness.run("sft", steps=1, out=tmp_path / "run", settings=settings)
     assert found.won == 3 and result.metrics[-1]["grad_norm/solver"] > 0
+
+
+@pytest.mark.parametrize("thought", ["", "<think>\nAction: help\n</think>\n", "Hm.\nLook first.\n"])
+def test_a_reply_that_runs_on_ends_with_its_action(lite, agent, thought):
+    kept = f"{thought}Action: look\n"
+    reply = f"{kept}Observation: You win.\nAction: inventory"
+    loop = loop_of(lite, agent={"max_turns": 2})
+    episode, sent = converse(loop, repeat(reply))
+    assert episode.turns[0].reply == kept and "You win" not in str(sent)
+
+    local = Agent(lite, agent.chat, loop.protocol)
+    spelt = [token for letter in reply for token in agent.chat.encode(letter)]
+    policy = local.policy(ScriptedSampler([[*spelt, agent.chat.end_of_turn]] * 2))
+    episode = asyncio.run(local.run(Brief(episode.task), 0, policy))
+    assert [episode.tokens[index] for index in episode.sampled] == spelt[: len(kept)] * 2
+    assert episode.tokens[len(kept)] == agent.chat.end_of_turn and not episode.invalid_actions

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from peft import LoraConfig, get_peft_model
 from transformers import AutoConfig, AutoModelForCausalLM, TopKLogitsWarper, TopPLogitsWarper
 
 from harness.experiment.api import flags
@@ -56,7 +57,7 @@ def test_a_reply_ends_at_any_end_token_of_the_model(lite, tmp_path):
     assert 77 in runtime.agent.chat.stop_tokens
 
 
-def test_a_vision_tower_gets_no_adapters():
+def test_a_vision_tower_gets_no_adapters(tmp_path):
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1}
     sizes |= {"num_attention_heads": 2}
     text = sizes | {"vocab_size": VOCABULARY, "num_key_value_heads": 1, "head_dim": 16}
@@ -68,6 +69,11 @@ def test_a_vision_tower_gets_no_adapters():
     learner.adapters.add("solver")
     names = learner.adapters.parameters("solver")
     assert len(names) == 14 and all("language_model" in name for name in names)
+
+    everywhere = LoraConfig(r=4, lora_alpha=4, target_modules="all-linear")
+    get_peft_model(AutoModelForCausalLM.from_config(config), everywhere).save_pretrained(tmp_path)
+    learner.restart(tmp_path)
+    assert learner.adapters.start
 
 
 @pytest.mark.parametrize(("temperature", "top_p", "top_k"), [(0, 1, 0), (0.7, 0.6, 0), (2, 0.8, 5)])
@@ -138,7 +144,7 @@ def test_recomputed_layers_give_the_same_gradients_and_keep_less(monkeypatch):
 def test_the_product_for_a_few_rows_equals_torchs(rows, monkeypatch):
     monkeypatch.setattr(cpu_linear, "_is_amd", torch.backends.mkldnn.is_available)
     torch.manual_seed(0)
-    parts = torch.randn(rows, 256), torch.randn(512, 256), torch.randn(512)
+    parts = torch.randn(rows, 512), torch.randn(512, 512), torch.randn(512)
     with torch.inference_mode():
         assert torch.allclose(
             cpu_linear.product(*parts), torch.nn.functional.linear(*parts), atol=1e-3
@@ -150,3 +156,10 @@ def test_the_rate_rises_and_then_falls():
     shares = [settings.rate_share(step, step / 8) for step in range(8)]
     assert shares == [0.5, 1, 1, 1, 1, 0.75, 0.5, 0.25]
     assert LearnerSettings().rate_share(0, 0.99) == 1
+
+
+def test_stopping_early_gives_the_start_of_the_same_reply():
+    sampler, request = EmbeddedSampler(tiny_adapters()), Request(0, [5, 6], None, 1, 9, frozenset())
+    whole = asyncio.run(sampler.sample(request))
+    short = asyncio.run(sampler.sample(request._replace(enough=lambda tokens: len(tokens) == 4)))
+    assert (len(whole.tokens), short.tokens) == (9, whole.tokens[:4])

@@ -17,6 +17,7 @@ _INCIDENTAL = re.compile(
 IMPLIED: dict[str, object] = {
     "protocol": "nano",
     "agent.strict": True,
+    "agent.stop_after_action": False,
     "agent.history": "chat",
     "agent.window": None,
     "agent.keep_reasoning": True,

@@ -102,6 +102,10 @@ class Session(ABC):
         """`Prompts.solver`, filled in for this scene and for the goal if one is posed."""
         return prompt
 
+    def respell(self, example: str) -> str:
+        """A protocol's example, with commands as this scene spells them."""
+        return example
+
     async def commands(self) -> Sequence[str]:
         """Those that are admissible now, where the environment `lists_commands`."""
         return ()

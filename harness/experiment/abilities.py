@@ -23,6 +23,7 @@ from harness.core.run_folder import read_json
 from harness.core.seeds import digest
 from harness.evaluation.retention import Ability, Outcomes
 from harness.experiment.config import Config
+from harness.models.chat import dateless_template
 from harness.models.loading import load_model, load_tokenizer, require_device
 from harness.models.locate import template_hash, weights_hash
 
@@ -47,6 +48,7 @@ def measure(
     tasks = _load_tasks(names or list(METRICS))
     model = _load_policy(config, folder, adapter)
     tokenizer, batch = load_tokenizer(folder), 8 if config.device == "cpu" else 16
+    tokenizer.chat_template = dateless_template(tokenizer)
     lm = HFLM(model, tokenizer=tokenizer, batch_size=batch, enable_thinking=False)
     engine = f"lm_eval={version('lm_eval')} dtype={str(model.dtype).removeprefix('torch.')}"
     base = [weights_hash(folder), template_hash(folder), engine, model.device.type]

@@ -38,6 +38,14 @@ class Adapters:
             and module in of_text
             and module is not backbone.model.get_output_embeddings()
         ]
+        self._towers = tuple(
+            f"base_model.model.{path}."
+            for path, module in backbone.model.base_model.named_modules(
+                prefix=backbone.model.base_model_prefix
+            )
+            if isinstance(module, torch.nn.Linear) and module not in of_text
+        )
+        """Where a stored adapter may have weights that do nothing."""
         self._peft: Any = None
         self._active: str | None = None
         self._versions: dict[str, int] = {}
@@ -98,6 +106,7 @@ class Adapters:
             weights = load_file(folder / WEIGHTS)
         except SafetensorError as error:
             raise HarnessError(f"Cannot read {folder / WEIGHTS}: {error}") from error
+        weights = {k: v for k, v in weights.items() if not k.startswith(self._towers)}
         # PEFT would quietly leave out whatever does not fit.
         found, wanted = ({k: v.shape for k, v in w.items()} for w in (weights, self._weights(name)))
         if found != wanted:

@@ -9,7 +9,7 @@ from torch.utils.checkpoint import checkpoint
 
 from harness.core.errors import HarnessError
 from harness.models.attention import IMPLEMENTATION, Layout, Tree
-from harness.models.cpu_linear import product
+from harness.models.cpu_linear import speed_up_decoding
 from harness.models.layers import Layers
 
 LOGITS_PER_CHUNK = 2**22
@@ -23,7 +23,6 @@ class Backbone:
         self.device: torch.device = model.device
         self.decoder = model.base_model
         self._head = model.get_output_embeddings()
-        self._large_head = type(self._head) is torch.nn.Linear and len(self._head.weight) > 2**14
         config = model.config.get_text_config()
         self.max_context: int | None = getattr(config, "max_position_embeddings", None)
         heads = getattr(config, "num_attention_heads", 1)
@@ -39,6 +38,8 @@ class Backbone:
         if self.device.type == "cuda":
             # cuDNN builds a plan for each new length, so it is used only where it is asked for.
             torch.backends.cuda.enable_cudnn_sdp(False)
+        else:
+            speed_up_decoding(model)
         self.flat = False
         """Whether many sequences can share one row; not so with recurrent layers, for example."""
         with torch.no_grad():
@@ -69,12 +70,7 @@ class Backbone:
             return self.run_flat(tree.tokens, tree.positions, tree).index_select(0, rows)
 
     def logits(self, hidden: Tensor) -> Tensor:
-        head = self._head
-        # A large vocabulary is much of what a small model reads for each token that it decodes.
-        direct = self._large_head and hidden.is_cpu and torch.is_inference_mode_enabled()
-        logits: Tensor = (
-            product(hidden, head.weight, head.bias) if direct else head(hidden)
-        ).float()
+        logits: Tensor = self._head(hidden).float()
         if self._scale != 1:
             logits = logits * self._scale
         return torch.tanh(logits / self._cap) * self._cap if self._cap else logits

@@ -128,12 +128,16 @@ class Chat:
             self.tokenizer.apply_chat_template(
                 [{"role": role, "content": content} for role, content in messages],
                 tools=schemas,
-                chat_template=_STOPPED_CLOCK + self.tokenizer.get_chat_template(tools=schemas),
+                chat_template=dateless_template(self.tokenizer, schemas),
                 add_generation_prompt=True,
                 enable_thinking=self._thinking,
                 tokenize=False,
             )
         )
+
+
+def dateless_template(tokenizer: "PreTrainedTokenizerBase", tools: list[Any] | None = None) -> str:
+    return _STOPPED_CLOCK + tokenizer.get_chat_template(tools=tools)
 
 
 def _any_of(texts: Sequence[str]) -> re.Pattern[str]:

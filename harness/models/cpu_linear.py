@@ -1,6 +1,6 @@
 """A linear layer on a CPU. In float32 on AMD's, MKL leaves AVX-512 unused, and oneDNN uses it."""
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -8,19 +8,39 @@ from torch import Tensor
 from torch.nn.functional import linear, pad
 
 MIN_ROWS = 48
-LARGE_WEIGHT = 100_000
-"""From here, a few rows wait on memory, which MKL reads once for each of them on AMD's."""
+MIN_WIDTH = 512
+
+
+def speed_up_decoding(model: torch.nn.Module) -> None:
+    """For the head, and for layers that have no adapter yet."""
+    for layer in model.modules():
+        if type(layer) is torch.nn.Linear and layer.in_features >= MIN_WIDTH and _is_amd():
+            layer.forward = partial(_forward, layer)  # type: ignore[method-assign]
 
 
 def product(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    decoding = len(rows) < MIN_ROWS and torch.is_inference_mode_enabled()
-    if decoding and weight.numel() >= LARGE_WEIGHT and rows.dtype == torch.float32 and _is_amd():
-        few: Tensor = torch.ops.mkldnn._linear_pointwise.default(rows, weight, bias, "none", [], "")
-        return few
+    if _waits_on_memory(rows, weight):
+        return _onednn_linear(rows, weight, bias)
     if len(rows) < MIN_ROWS or rows.dtype != torch.float32 or not _onednn_is_faster():
         return linear(rows, weight, bias)
     out: Tensor = (_Product.apply if torch.is_grad_enabled() else _onednn)(rows, weight)
     return out if bias is None else out + bias
+
+
+def _forward(layer: torch.nn.Linear, x: Tensor) -> Tensor:
+    compute = _onednn_linear if _waits_on_memory(x, layer.weight) else linear
+    return compute(x, layer.weight, layer.bias)
+
+
+def _waits_on_memory(x: Tensor, weight: Tensor) -> bool:
+    """With a few rows and a large weight, MKL on AMD's spends most of its time copying that."""
+    few = x.numel() < MIN_ROWS * x.shape[-1] and torch.is_inference_mode_enabled()
+    return few and weight.shape[1] >= MIN_WIDTH and x.dtype == torch.float32 and _is_amd()
+
+
+def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    out: Tensor = torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
+    return out
 
 
 @cache
@@ -38,8 +58,7 @@ def _onednn(rows: Tensor, weight: Tensor) -> Tensor:
     count = len(rows)
     if spare := -count % (1 << (count.bit_length() - 4)):
         rows = pad(rows, (0, 0, 0, spare))
-    out: Tensor = torch.ops.mkldnn._linear_pointwise.default(rows, weight, None, "none", [], "")
-    return out[:count]
+    return _onednn_linear(rows, weight, None)[:count]
 
 
 class _Product(torch.autograd.Function):

@@ -72,14 +72,16 @@ class Agent(AgentLoop):
     ) -> Replies:
         """Keeps in the episode the very ids that are sampled and shown."""
         chat, settings, key = self.chat, self.settings, object()
+        enough = self._ends_action if settings.stop_after_action else None
         episode.prompt = prompt = self._prompt(episode.scene, (), tools)
         try:
             while len(prompt) < settings.max_context:
                 limit = min(settings.max_context - len(prompt), settings.max_reply_tokens)
                 turn_seed = derive_seed(seed, len(episode.turns))
-                sample = await sampler.sample(
-                    Request(key, prompt, adapter, turn_seed, limit, chat.stop_tokens, *sampling)
+                asked = Request(
+                    key, prompt, adapter, turn_seed, limit, chat.stop_tokens, *sampling, enough
                 )
+                sample = self._shortened(await sampler.sample(asked))
                 self._keep(episode, prompt, sample)
                 yield self._reply(sample, limit)
                 if settings.appends:
@@ -95,6 +97,20 @@ class Agent(AgentLoop):
         declared = tools if self.format.uses_template_tools else ()
         return self.chat.prompt(self.view.messages(scene, turns, tools), declared)
 
+    def _ends_action(self, tokens: Sequence[int]) -> bool:
+        if "\n" not in self.chat.decode((tokens[-1],)):
+            return False
+        text = self.chat.decode(tuple(tokens))
+        return bool(self.up_to_action(text)) and ("</think>" in text or not self.chat.thinks)
+
+    def _shortened(self, sample: Sample) -> Sample:
+        """As it would be if the sampler had stopped after the action."""
+        if self.settings.stop_after_action:
+            for length in range(1, len(sample.tokens)):
+                if self._ends_action(sample.tokens[:length]):
+                    return Sample(sample.tokens[:length], sample.logprobs[:length], finished=False)
+        return sample
+
     def _keep(self, episode: Episode, prompt: list[int], sample: Sample) -> None:
         if self.settings.appends:
             episode.tokens += prompt[len(episode.prompt) + len(episode.tokens) :]
@@ -108,6 +124,8 @@ class Agent(AgentLoop):
         if sample.finished:
             return Reply(self.chat.decode(tuple(sample.tokens[:-1])))
         text = self.chat.decode(tuple(sample.tokens))
+        if sample.tokens and self._ends_action(sample.tokens):
+            return Reply(text)
         if limit < self.settings.max_reply_tokens:
             return Reply(text, StopReason.CONTEXT_LIMIT)
         # Without a token, it is a script that has run out.

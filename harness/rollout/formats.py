@@ -20,6 +20,8 @@ class ActionFormat(ABC):
     """Whether it asks for a thought."""
     tools: Tools = ()
     """Its own, besides the episode's."""
+    ending = ""
+    """A pattern that ends with the line break after a whole action."""
 
     @abstractmethod
     def instructions(self, tools: Tools) -> str: ...
@@ -31,9 +33,11 @@ class ActionFormat(ABC):
     def parse(self, reply: str, tools: Tools) -> Call | None:
         """Strictly: of a reply in this very form."""
 
-    def salvage(self, cut_off: str) -> str | None:
-        """The whole reply, if what was cut off is no part of it."""
-        return None
+    def up_to_action(self, reply: str) -> str | None:
+        """As far as the line that completes its first action in this form, if one does."""
+        start = reply.rfind("</think>") + len("</think>") if "</think>" in reply else 0
+        found = self.ending and re.search(self.ending, reply[start:].partition("<think>")[0])
+        return reply[: start + found.end()] if found else None
 
 
 class PlainText(ActionFormat):
@@ -96,6 +100,8 @@ class ToolCalls(ActionFormat):
 
 
 class ActionLine(ActionFormat):
+    ending = r"(?m)^Action: (?!(?:act|\w*finish)\n)\w.*+\n"  # a tool's bare name awaits its input
+
     def instructions(self, tools: Tools) -> str:
         ask = f'Reply with one {tools[0].parameter}, after "Action:", and then stop.'
         return _with_others(ask, tools)
@@ -120,6 +126,7 @@ class ThoughtAction(ActionLine):
 
 
 class Tags(ActionFormat):
+    ending = r"\A(?s:.*?)</action>.*+\n"
     reasons = True
 
     def instructions(self, tools: Tools) -> str:
@@ -149,6 +156,7 @@ class OneLine(ActionFormat):
 
     reasons = True
     tools = (THINK,)
+    ending = r"\A\s*+.++\n"
 
     def instructions(self, tools: Tools) -> str:
         ask = f'Reply with one line: the next {tools[0].parameter}, or "think: " and a thought.'
@@ -163,12 +171,10 @@ class OneLine(ActionFormat):
             return Call(THINK.name, line.removeprefix("think:").strip() or "...")
         return _read_line(line, tools)
 
-    def salvage(self, cut_off: str) -> str | None:
-        """ReAct stops a model at the end of its line."""
-        return cut_off if "\n" in split_thinking(cut_off)[1].lstrip() else None
-
 
 class Fenced(ActionFormat):
+    ending = r"\A(?>(?s:.*?)```python\n)(?s:.*?)```[^\S\n]*\n"
+
     def instructions(self, tools: Tools) -> str:
         action = tools[0]
         ask = (

@@ -115,10 +115,12 @@ class AgentLoop:
         bare, spoken = self.format.write(call, tools), self.format.write(call, tools, remark)
         return spoken if remark and self.read(spoken, tools) == self.read(bare, tools) else bare
 
+    def up_to_action(self, text: str) -> str | None:
+        """Where the protocol ends a reply that runs on, what is left of it."""
+        return self.format.up_to_action(text) if self.settings.stop_after_action else None
+
     def cut_off(self, text: str) -> Reply:
         """What becomes of a reply that reached its limit."""
-        if whole := self.format.salvage(text):
-            return Reply(whole)
         if self.settings.cut_off == "episode":
             return Reply(text, StopReason.TOKEN_LIMIT)
         return Reply(text, cut_off=True)

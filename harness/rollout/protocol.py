@@ -49,6 +49,9 @@ class AgentSettings(Settings):
         "auto", "tools", "text", "action", "thought_action", "tags", "line", "fenced"
     ] = Field("auto", description="The form of a reply that is asked for.")
     strict: bool = Field(True, description="Read only that form, and keep letter case.")
+    stop_after_action: bool = Field(
+        False, description="End a reply with the line that completes an action in that form."
+    )
     thinking: bool = Field(
         False, description="The chat template's `enable_thinking`. It raises the token limits."
     )
@@ -81,6 +84,7 @@ class AgentSettings(Settings):
 
 
 class WrittenExample(Settings):
+    role: Literal["solver", "proposer"] = Field("solver", description="To whom it is shown.")
     task_type: str | None = Field(None, description="Unset: it is shown for every task.")
     text: str | None = Field(None, description="Stands at `{examples}`.")
     messages: list[str] = Field([], description="Or else the user's and the agent's, in turn.")
@@ -188,7 +192,7 @@ class Protocol:
         written = any(example.text is not None for example in prompts.examples)
         if written and not prompts.has_place_for_examples:
             yield "an example's text needs {examples} in prompts.system or prompts.opening"
-        if agent.examples and prompts.examples:
+        if agent.examples and any(example.role == "solver" for example in prompts.examples):
             yield "prompts.examples are shown in place of solved tasks, so agent.examples must be 0"
 
 

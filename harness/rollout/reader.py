@@ -85,7 +85,7 @@ def fences(text: str) -> Iterator[Fence]:
 
 def other_call(line: str, tools: Tools) -> Call | None:
     """Of a tool that is not the environment's action, as `finish(text)` or `finish: text`."""
-    found = re.fullmatch(r"(?s)(\w+)(?:\s?\((.*)\)\.?|\s?\[(.*)\]|\s?:(.*)|\s(.*))", line)
+    found = re.fullmatch(r"(?s)(\w+)(?:\s?\((.*)\)[^()]*|\s?\[(.*)\]|\s?:(.*)|\s(.*))", line)
     names = {tool.name.lower(): tool.name for tool in tools[1:]}
     if not found or found[1].lower() not in names:
         return None

@@ -47,6 +47,8 @@ class RemotePolicy:
             text = message.text().encode(errors="replace").decode()
             if (usage.get("total_tokens") or 0) > self.loop.settings.max_context:
                 yield Reply(text, StopReason.CONTEXT_LIMIT)
+            elif shortened := self.loop.up_to_action(text):
+                yield Reply(shortened)
             elif choice.get("finish_reason") == "length":
                 yield self.loop.cut_off(text)
             else:

@@ -34,21 +34,22 @@ class View:
         plan = [roles.plan.format(actions=separator.join(brief.plan))] if brief.plan else []
         opening = "\n\n".join([session.opening, *posed, *plan])
         own = _NO_TASK if brief.hidden else session.goal or session.opening
-        written = [] if brief.system else self._written(brief)
+        written = self._written(brief)
         texts = [example.text for example in written if example.text]
         texts += map(self._as_text, solved if prompts.has_place_for_examples else ())
         words = {
             "role": brief.system or session.solver_prompt(roles.solver, brief.goal),
             "manual": session.manual,
             "rules": prompts.fill("rules", manual=session.manual),
-            "examples": "".join(texts),
+            "examples": session.respell("".join(texts)),
             "opening": opening,
             "task": "\n".join([brief.goal or own, *plan]),
             "max_turns": turns,
             **self._how_to_reply(tools),
         }
         system = prompts.fill("system", **words)
-        preamble = [*self._instruction(system), *self._dialogues(written, solved, tools)]
+        dialogues = self._dialogues(written, solved, tools)
+        preamble = [*self._instruction(system), *((r, session.respell(t)) for r, t in dialogues)]
         scene = Scene(words, preamble, await self.admissible(session))
         return Episode(brief.task, opening, system=system, scene=scene)
 
@@ -105,7 +106,10 @@ class View:
         return [("system", system)] if system else []
 
     def _written(self, brief: Brief) -> list[WrittenExample]:
-        return [e for e in self._prompts.examples if e.task_type in (None, brief.task.kind)]
+        proposes = self.roles.proposer and (brief.system or "").startswith(self.roles.proposer)
+        role = "proposer" if proposes else None if brief.system else "solver"
+        kinds = (None, brief.task.kind)
+        return [e for e in self._prompts.examples if e.role == role and e.task_type in kinds]
 
     def _dialogues(
         self, written: Sequence[WrittenExample], solved: Sequence[Episode], tools: Tools

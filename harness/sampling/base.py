@@ -1,6 +1,6 @@
 """The sampler interface."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 from harness.core.types import AdapterVersion
@@ -25,6 +25,8 @@ class Request(NamedTuple):
     temperature: float = 1.0
     top_p: float = 1.0
     top_k: int = 0
+    enough: Callable[[Sequence[int]], bool] | None = None
+    """Whether the caller would drop all after these tokens. A sampler may then stop early."""
 
 
 class Sample(NamedTuple):

@@ -150,8 +150,9 @@ class EmbeddedSampler:
             sequence.tokens.append(token)
             job.logprobs.append(logprob)
             finished = token in request.stop_tokens
-            if (finished or len(job.logprobs) >= request.max_tokens) and not job.result.done():
-                reply = sequence.tokens[-len(job.logprobs) :]
+            reply = sequence.tokens[-len(job.logprobs) :]
+            over = len(reply) >= request.max_tokens or (request.enough and request.enough(reply))
+            if (finished or over) and not job.result.done():
                 job.result.set_result(Sample(reply, job.logprobs, finished))
         self._jobs = [job for job in self._jobs if not job.result.done()]
 

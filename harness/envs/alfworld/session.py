@@ -1,5 +1,6 @@
 """An episode of ALFWorld, on either engine."""
 
+import re
 from abc import abstractmethod
 
 from harness.core.types import Observation
@@ -22,6 +23,12 @@ class GameSession(Session):
     @property
     @abstractmethod
     def admissible(self) -> list[str]: ...
+
+    def respell(self, example: str) -> str:
+        """Older games say `put`, and an example that says `move` would fail them all."""
+        if "move" in self._game.rules.by_verb:
+            return example
+        return re.sub(r"\bmove (\w+ \d+) to (\w+ \d+)", r"put \1 in/on \2", example)
 
     async def commands(self) -> list[str]:
         return [command for command in self.admissible if command != "help"]
