@@ -187,6 +187,7 @@ examples = [{{ task_type = "{task.kind}", text = "Ours. " }}, {{ task_type = "x"
         ('prompts = { examples = [{ messages = ["a"] }] }', "even number"),
         ('[[when]]\nmatch = { env = "search" }\nagent = { windw = 2 }', "agent.windw"),
         ("[[when]]\nagent = { window = 2 }", "needs a match"),
+        ("", "is empty"),
         ("agent = 3", "agent is 3"),
         ("agent = {", "as TOML"),
     ],

@@ -17,17 +17,17 @@ from harness.evaluation.protocol import EvalSettings
 from harness.experiment.budget import BudgetSettings
 from harness.experiment.layers import Layer, merge, profile, read_file, validate
 from harness.experiment.protocol_files import (
-    DEFAULT,
     HELD,
     departures,
-    is_file,
-    protocol_layer,
-    room_to_think,
+    profile_for,
+    stored_protocol,
+    under_protocol,
+    with_listing_settled,
 )
 from harness.experiment.provenance import set_flags
 from harness.experiment.stages import Stage, resolve_stages
 from harness.experiment.start import Start, find_start, finished_adapter
-from harness.models.locate import NANO, is_nano
+from harness.models.locate import NANO
 from harness.remote.settings import EndpointSettings
 from harness.rollout.protocol import AgentSettings, PromptSettings, Protocol
 from harness.sampling.base import Sampling
@@ -111,19 +111,17 @@ def resolve(flags: Layer, file: Path | Layer | None = None) -> Config:
     if "method" not in chosen:
         hint = misspelling(["method"], chosen.keys() - Config.model_fields.keys())
         raise HarnessError(f"Name a method, as in --method explorer_zero.{hint}")
-    defaults = _profile(chosen)
+    defaults = profile_for(chosen)
     if validate(BudgetSettings, chosen.get("budget", {}), "budget") != BudgetSettings():
         del defaults["steps"]
     if validate(EndpointSettings, chosen.get("endpoint", {}), "endpoint").url:
         del defaults["agent"]  # the profile's limits are for a model that runs here
         if "model" not in chosen:
             raise HarnessError("Name the endpoint's model with --model.")
-    if (
-        "learning_rate"
-        in validate(LearnerSettings, chosen.get("learner", {}), "learner").model_fields_set
-    ):
+    learner = validate(LearnerSettings, chosen.get("learner", {}), "learner")
+    if "learning_rate" in learner.model_fields_set:  # or the profile's would keep it from sft
         defaults["learner"].pop("imitation_learning_rate", None)
-    defaults = _under_protocol(defaults, chosen)
+    defaults = under_protocol(defaults, chosen)
     stages = resolve_stages(str(chosen["method"]), defaults, chosen)
     config = _finish(defaults, chosen, flags, stages)
     if config.endpoint.url and (stages or config.start_from):
@@ -167,57 +165,11 @@ def resolve_trained(trained: RunFolder, flags: Layer) -> Config:
     # Not its servers, or a stranger's folder could choose where prompts and a key are sent.
     kept["sampler"] = stored.sampler.model_dump(exclude={"urls", "replicas"})
     kept |= {"method": "base", "steps": 0, "start_from": trained.path if has_adapter else None}
-    defaults, held = _stored_protocol(stored, flags)
+    defaults, held = stored_protocol(stored.model_dump(exclude_none=True), flags)
     if flags.get("protocol") and "samples" in defaults.get("eval", {}):
         del kept["eval"]["samples"]
     chosen = merge(merge(kept | _environment_table(stored, flags), held), flags)
     return _finish(defaults, chosen, flags, [])
-
-
-def _profile(chosen: Layer) -> dict[str, Any]:
-    """Any model that `pretrain` made gets the settings of `nano`."""
-    return profile({**chosen, "model": NANO} if is_nano(str(chosen.get("model"))) else chosen)
-
-
-def _under_protocol(defaults: Layer, chosen: Layer) -> dict[str, Any]:
-    """The profile's settings with the protocol's over them."""
-    run = {**defaults, **chosen}
-    name = str(run.get("protocol") or (NANO if is_nano(str(run["model"])) else DEFAULT))
-    protocol = protocol_layer(name, str(run["env"]))
-    return merge(merge(defaults, protocol), room_to_think(defaults, protocol, chosen)) | {
-        "protocol": name
-    }
-
-
-def _stored_protocol(stored: Config, flags: Layer) -> tuple[Layer, Layer]:
-    """The protocol to evaluate a run under, and what that run had changed in it."""
-    own = stored.model_dump(include=HELD, exclude_none=True)
-    run = stored.model_dump(include={"profile", "model", "env", "protocol"})
-    thinking = {"agent": {"thinking": True}} if stored.agent.thinking else {}
-    asked = merge(run | thinking, flags)
-    moved = short_name(asked["env"]) != short_name(stored.env)
-    if is_file(stored.protocol) and not flags.get("protocol"):
-        if moved:
-            raise HarnessError(f"For another environment, pass --protocol {stored.protocol} again.")
-        # Not the file, which may have changed, and which a stranger's folder must not choose.
-        return own | stored.model_dump(include={"protocol", "protocol_changed"}), {}
-
-    def tables(chosen: Layer) -> dict[str, Any]:
-        defaults = _under_protocol(_profile(chosen), chosen)
-        return {name: defaults[name] for name in (*HELD, "protocol") if name in defaults}
-
-    if flags.get("protocol"):
-        return tables(asked), thinking
-    changes = departures(own, _listing_settled(tables(run), stored.env))
-    return tables(asked), changes | {"protocol": stored.protocol}
-
-
-def _listing_settled(settings: Layer, env: str) -> dict[str, Any]:
-    """With `agent.admissible` true or false."""
-    agent = settings.get("agent")
-    if isinstance(agent, Mapping) and agent.get("admissible") == "auto":
-        return merge(settings, {"agent": {"admissible": environment_type(env).lists_commands}})
-    return dict(settings)
 
 
 def environment_from(flags: Layer, *, for_nano: bool = False) -> Environment:
@@ -234,7 +186,9 @@ def environment_from(flags: Layer, *, for_nano: bool = False) -> Environment:
 def _finish(defaults: Layer, chosen: Layer, flags: Layer, stages: Sequence[Stage]) -> Config:
     """Validate, with the environment's table. A file may hold tables for other plug-ins too."""
     settings = merge(defaults, chosen)
-    defaults, settings = (_listing_settled(s, str(settings["env"])) for s in (defaults, settings))
+    defaults, settings = (
+        with_listing_settled(s, str(settings["env"])) for s in (defaults, settings)
+    )
     env, own = environment_type(str(settings["env"])), short_name(settings["env"])
     used = {own, *(short_name(stage.method) for stage in stages)}
     plugins = installed("method").names | installed("environment").names

@@ -8,8 +8,10 @@ from harness.core.errors import HarnessError, unknown
 from harness.core.plugins import short_name
 from harness.core.settings import Settings
 from harness.core.stored_run import flatten
+from harness.envs.base import environment_type
 from harness.evaluation.protocol import EvalSettings
-from harness.experiment.layers import Layer, merge, overlaid, read_file, validate
+from harness.experiment.layers import Layer, merge, overlaid, profile, read_file, validate
+from harness.models.locate import NANO, is_nano
 from harness.rollout.protocol import AgentSettings, PromptSettings
 from harness.sampling.base import Sampling
 
@@ -34,24 +36,71 @@ def presets() -> dict[str, dict[str, Any]]:
     return {path.stem: read_file(path) for path in sorted(PRESETS.glob("*.toml"))}
 
 
-def is_file(name: str) -> bool:
+def _is_file(name: str) -> bool:
     return name.lower().endswith(".toml")
 
 
 def protocol_layer(name: str, env: str) -> dict[str, Any]:
     """A preset or a file, as it is for this environment."""
-    if not is_file(name) and name not in (known := presets()):
+    if not _is_file(name) and name not in (known := presets()):
         hint = unknown("protocol", name, known)
         raise HarnessError(f"{hint} A file's name ends in .toml.")
-    path = Path(name).expanduser() if is_file(name) else PRESETS / f"{name}.toml"
-    table = read_file(path)
+    path = Path(name).expanduser() if _is_file(name) else PRESETS / f"{name}.toml"
+    if not (table := read_file(path)):
+        raise HarnessError(f"{path} is empty, so it is no protocol.")
     try:
         return _layer(table, env)
     except HarnessError as error:
         raise HarnessError(f"{path}: {error}") from None
 
 
-def room_to_think(defaults: Layer, protocol: Layer, chosen: Layer) -> Layer:
+def profile_for(chosen: Layer) -> dict[str, Any]:
+    """Any model that `pretrain` made gets the settings of `nano`."""
+    return profile({**chosen, "model": NANO} if is_nano(str(chosen.get("model"))) else chosen)
+
+
+def under_protocol(defaults: Layer, chosen: Layer) -> dict[str, Any]:
+    """The profile's settings with the protocol's over them."""
+    run = {**defaults, **chosen}
+    name = str(run.get("protocol") or (NANO if is_nano(str(run["model"])) else DEFAULT))
+    protocol = protocol_layer(name, str(run["env"]))
+    return merge(merge(defaults, protocol), _room_to_think(defaults, protocol, chosen)) | {
+        "protocol": name
+    }
+
+
+def stored_protocol(stored: Layer, flags: Layer) -> tuple[Layer, Layer]:
+    """From a run's settings: the protocol to evaluate it under, and what to choose over that."""
+    own, name = held_values(stored), stored["protocol"]
+    run = {key: stored[key] for key in ("profile", "model", "env", "protocol")}
+    thinking = {"agent": {"thinking": True}} if own["agent"]["thinking"] else {}
+    asked = merge(run | thinking, flags)
+
+    def tables(chosen: Layer) -> dict[str, Any]:
+        defaults = under_protocol(profile_for(chosen), chosen)
+        return {key: defaults[key] for key in (*HELD, "protocol") if key in defaults}
+
+    if flags.get("protocol"):
+        return tables(asked), thinking
+    if not _is_file(name):
+        changes = departures(own, with_listing_settled(tables(run), run["env"]))
+        return tables(asked), changes | {"protocol": name}
+    if short_name(asked["env"]) != short_name(run["env"]):
+        raise HarnessError(f"For another environment, pass --protocol {name} again.")
+    # Not the file, which may have changed, and which a stranger's folder must not choose.
+    kept = merge({"protocol_changed": stored["protocol_changed"]}, own)
+    return kept, {"protocol": name, "agent": kept["agent"], "eval": kept["eval"]}
+
+
+def with_listing_settled(settings: Layer, env: str) -> dict[str, Any]:
+    """With `agent.admissible` true or false."""
+    agent = settings.get("agent")
+    if isinstance(agent, Mapping) and agent.get("admissible") == "auto":
+        return merge(settings, {"agent": {"admissible": environment_type(env).lists_commands}})
+    return dict(settings)
+
+
+def _room_to_think(defaults: Layer, protocol: Layer, chosen: Layer) -> Layer:
     """Higher limits, to go over the protocol's where that was not written for thinking."""
     own, agent = protocol.get("agent", {}), merge(merge(defaults, protocol), chosen).get("agent")
     if not isinstance(agent, Mapping) or agent.get("thinking") is not True:

@@ -23,7 +23,8 @@ _CONTROL = re.compile(r"(?:<\|start\|>assistant)?<\|channel\|>final<\|message\|>
 _ENVELOPE_BEGUN = re.compile(r"(?i)(?:<tool_call>|```\w*|\[TOOL_CALLS\]|[\[\s])+")
 _OBSERVATION = re.compile(r"(?im)^[*# ]{0,8}(?:observation|obs)(?: \d+)?\**:")
 _ACTION_LABEL = re.compile(
-    r"(?m)(?:(?:^[*_#>\- \t]{0,8}|(?<=[.!?]) [*_]{0,2})(?i:(?:next |final )?(?:action|act|command))"
+    r"(?m)(?:(?:^[*_#>`\- \t]{0,8}|(?<=[.!?]) [*_]{0,2})"
+    r"(?i:(?:my )?(?:next |final )?(?:action(?: input| is)?|act|command))"
     r"|(?<= )[*_]{0,2}(?:Action|ACTION))(?: ?\d{1,3})?[*_]{0,2} ?[:\uff1a](?:[*_]{1,2}(?=\s))?"
     r"|^#{1,4} (?i:action)[ \t]*$"
 )
@@ -32,7 +33,10 @@ THOUGHT_LABEL = re.compile(
 )
 _INPUT_LABEL = re.compile(r"(?i)\s*\**action input\**:\**[ \t]*(.*)")
 _FENCE = re.compile(r"(?s)```(?:([\w+-]*)[^\S\n]*\n|(python) )?(.*?)(?:```|\Z)")
-_WRAPPED = re.compile(r"(?s)(`{1,3}|\*\*)(.+)\1|\"([^\"]+)\"|'([^']+)'|>\s(.+)")
+_WRAPPED = re.compile(
+    r"(?s)(`{1,3}|\*\*?)(.+)\1|\"([^\"]+)\"|'([^']+)'|(?:>\s|(?:Assistant|Agent):)(.+)"
+)
+_BRACKETED = re.compile(r"\[(.+)\]|\\boxed\{(.+)\}")
 _BULLET = re.compile(r"(?:[-*>]|\d{1,2}[.)])\s+|>(?=[a-zA-Z])")
 _TALK = re.compile(r"[?!:,]$|[.?!] +\S|^(?:I|I'\w+|You|We|Let|Let's|The|This|It|There|Sure)\b")
 _CODE = re.compile(r"[\w.]+\(|\w+ ?= ?\S|import \w|from [\w.]+ import |for \w+ in ")
@@ -63,6 +67,10 @@ def read(reply: str, tools: Tools) -> Move | None:
         if found:
             call = found.call and _unwrapped(found.call, tools)
             return Move(call, _remark(part[: found.start]), reasoning) if call else None
+    # A model that was asked for both kinds of tag often forgets to close the first.
+    thought, tag, rest = reasoning.rpartition("<action>")
+    if tag and rest.endswith("</action>") and "</think>" not in reply:
+        return read(f"<think>{thought}</think>{tag}{rest}", tools)
     return None
 
 
@@ -132,10 +140,10 @@ def _tagged(text: str, tools: Tools) -> Iterator[Found]:
     """Between `<action>` tags, or those of a tool or a verb, as in `<search>..</search>`."""
     action = tools[0]
     own = {tool.name: tool.name for tool in tools}
-    own |= dict.fromkeys(["action", action.parameter], action.name)
+    own |= dict.fromkeys({"action", "answer", action.parameter} - {*action.verbs}, action.name)
     names = "|".join(map(re.escape, [*own, *action.verbs]))
     if found := re.search(
-        rf"(?is)<({names})>(.*?)(?:</\1>|<\1>|\Z)|\[action\](.*?)(?:\[/|\Z)", text
+        rf"(?is)(?<!`)<({names})>(.*?)(?:</\1>|<\1>|\Z)|\[action\](.*?)(?:\[/|\Z)", text
     ):
         name, content = (found[1] or "action").lower(), found[2] or found[3] or ""
         if name not in own:
@@ -148,8 +156,8 @@ def _labelled(text: str, tools: Tools) -> Iterator[Found]:
     if label := _ACTION_LABEL.search(text):
         rest = text[label.end() :].strip()
         line, _, after = rest.partition("\n")
-        if label[0].count("**") == 1 and line.rstrip().endswith("**"):  # the whole line is bold
-            rest = line = line.rstrip().removesuffix("**")
+        if label[0].count("**") == 1 or line.count("`") in (1, 3):  # a mark opened before the label
+            rest = rest if line.startswith("`") else line.rstrip().rstrip("*`")
         if given := _INPUT_LABEL.match(after):  # LangChain's
             named = next((tool for tool in tools if tool.name == line.strip()), None)
             rest = given[1] if named else f"{line.strip()} {given[1]}"
@@ -164,6 +172,8 @@ def _inside(tool: str, content: str, tools: Tools) -> Call | None:
     nested = content.startswith(("{", "[{", "```json", "<tool_call>"))
     if nested and (inner := next(find_calls(content, tools), None)):
         return inner.call
+    if content.startswith("<action>"):
+        content = content.removeprefix("<action>").partition("</action>")[0].strip()
     if content.startswith("```"):
         content = next((fence.content for fence in fences(content)), "")
     if not tools[0].language:
@@ -207,10 +217,14 @@ def _unwrapped(call: Call, tools: Tools) -> Call | None:
             return None
         else:
             inner = other_call(command, tools) or python_call(command.removeprefix("["), tools)
-            call = inner or Call(action.name, command)
+            own = re.fullmatch(rf"{re.escape(action.name)}\((.+)\)", command)
+            call = inner or Call(action.name, own[1] if own else command)
     argument = call.argument.strip()
     if call.tool == action.name and action.ignore_case:
-        argument = _bare(argument.removesuffix(".")).removesuffix(".").lower()
+        argument = _bare(argument.removesuffix("."))
+        if bracketed := _BRACKETED.fullmatch(argument):
+            argument = bracketed[1] or bracketed[2]
+        argument = argument.removesuffix(".").lower()
     return call._replace(argument=argument) if argument else None
 
 

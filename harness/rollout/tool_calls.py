@@ -70,6 +70,8 @@ def python_call(text: str, tools: Tools) -> Call | None:
 
 def _json_calls(text: str, tools: Tools) -> Iterator[Found]:
     end = 0
+    if '"' not in text:  # as Python would print it
+        text = text.replace("'", '"')
     for brace in islice(re.finditer(r'\{\s*"', text), MOST_OBJECTS):
         if (start := brace.start()) < end:
             continue
