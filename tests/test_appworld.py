@@ -24,6 +24,7 @@ from harness.evaluation.score_file import read_scores, score_row, write_scores
 from harness.evaluation.statistics import rate
 from harness.rollout.agent import Agent
 from harness.rollout.protocol import AgentSettings, Protocol
+from tests.conversations import converse, loop_of, perfect
 
 STOCK = """
 import json, sys
@@ -358,3 +359,12 @@ def test_a_limit_ends_an_episode_with_a_grade(coder, apps):
     task = apps.task("like_1")
     episode = replay(coder, Brief(task, max_turns=5), solution(apps, task))
     assert (episode.stop, episode.score) == (StopReason.TURN_LIMIT, 66.7)
+
+
+@pytest.mark.parametrize("name", ["default", "appworld_react", "verl_agent"])
+def test_a_perfect_player_wins_under_each_protocol(apps, name):
+    loop, task = loop_of(apps, name, "appworld_lite"), apps.tasks("train")[0]
+    episode, sent = converse(loop, perfect(loop, task), task)
+    assert episode.success and not episode.invalid_actions
+    shows_example = sum(role == "assistant" for role, _ in sent[0]) > 0
+    assert shows_example == sent[-1][-1][1].startswith("Output:") == (name == "appworld_react")

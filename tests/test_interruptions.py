@@ -11,12 +11,12 @@ import pytest
 from filelock import FileLock
 
 import harness as api
-from harness import SOLVER, Brief, Group, HarnessError, Method
+from harness import SOLVER, Brief, Call, Group, HarnessError, Method
 from harness.core.faults import retrying
 from harness.core.run_folder import RunFolder
 from harness.experiment.training_loop import TrainingLoop
 from harness.rollout.loop import AgentLoop
-from tests.helpers import HARNESS
+from tests.helpers import HARNESS, one_step
 from tests.test_stages import Interrupted, small
 from tests.test_sweep import outcome
 
@@ -131,6 +131,13 @@ def test_replies_that_cannot_be_read_are_named(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("harness.rollout.formats.PlainText.parse", lambda *_: None)
     api.evaluate(model="nano", out=tmp_path, settings=QUICK)
     assert "replies could not be read, such as '" in capsys.readouterr().err
+
+
+def test_actions_that_mostly_fail_are_named_at_the_first_step(capsys, monkeypatch):
+    monkeypatch.setattr("harness.rollout.formats.PlainText.parse", lambda *_: Call("act", "fly"))
+    context = one_step("zero_rl", {"zero_rl": {"tasks_per_step": 1, "max_turns": 2}})
+    assert context.metrics["invalid_actions/solver"] == 1
+    assert "16 of 16 actions were not carried out, such as 'fly'" in capsys.readouterr().err
 
 
 def test_nothing_infinite_reaches_a_checkpoint(tmp_path, monkeypatch):

@@ -19,47 +19,15 @@ from harness.experiment.config import resolve, resolve_trained
 from harness.experiment.protocol_files import presets, protocol_layer
 from harness.experiment.study import read_study
 from harness.rollout.agent import Agent
-from harness.rollout.examples import scripted_moves
-from harness.rollout.loop import AgentLoop
 from harness.rollout.protocol import Protocol
-from harness.rollout.remote import RemotePolicy
 from harness.sampling.base import ScriptedSampler
 from tests import helpers
+from tests.conversations import configured, converse, loop_of, perfect
 from tests.helpers import NANO_FOLDER, assert_refused, rows, succeeded
 from tests.reply_forms import COMMAND_FORMS
 
 RELEASED = Path(__file__).parents[1] / "leaderboards/runs/alfworld/zero_rl-seed0-2dd2eb"
 QUICK = {"eval.tasks": 2, "eval.samples": 1, "eval.curve_points": 0}
-
-
-def configured(protocol=None, model="org/chat", env=None, **settings):
-    return resolve(flags(settings, method="base", model=model, env=env, protocol=protocol))
-
-
-def loop_of(env, protocol=None, **settings):
-    return AgentLoop(env, configured(protocol and str(protocol), **settings).resolved_protocol())
-
-
-def converse(loop, replies, task=None):
-    """The episode, and the messages of each request. A reply of None is cut off."""
-    replies, sent = iter(replies), []
-
-    async def complete(request):
-        sent.append([(message["role"], message["content"]) for message in request["messages"]])
-        reply = next(replies)
-        choice = {
-            "message": {"content": reply or "Hm"},
-            "finish_reason": reply is None and "length",
-        }
-        return {"choices": [choice], "usage": {}}
-
-    brief = Brief(task or loop.env.tasks("train")[0])
-    return asyncio.run(loop.run(brief, 0, RemotePolicy(loop, complete, {}))), sent
-
-
-def perfect(loop, task):
-    tools, moves = loop.tools(Brief(task)), scripted_moves(loop.env, task, loop.format)
-    return [loop.write(move.call, tools, move.remark) for move in moves]
 
 
 @pytest.mark.parametrize("form", COMMAND_FORMS)

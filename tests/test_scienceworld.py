@@ -19,6 +19,7 @@ from harness.rollout.agent import Agent
 from harness.rollout.protocol import AgentSettings, Protocol
 from harness.rollout.reader import Move
 from methods.explorer_zero.proposal import read_one_shot, read_proposal
+from tests.conversations import converse, loop_of, perfect
 from tests.test_explorer_zero import calls, solve
 from tests.test_stages import small
 
@@ -324,3 +325,20 @@ def test_methods_train_the_bundled_nano(method, tmp_path):
     result = harness.run(method, env="scienceworld", steps=2, out=tmp_path, settings=settings)
     assert result.success.mean > 0 and "score" in result.summary
     assert all(row.get("acceptance_rate", 1) > 0 for row in result.metrics)
+
+
+@pytest.mark.parametrize("name", ["default", "verl_agent", "react", "eto"])
+def test_a_perfect_player_wins_under_each_protocol(world, name):
+    loop, task = loop_of(world, name, "scienceworld"), world.task("lifespan-longest-lived/1")
+    episode, sent = converse(loop, perfect(loop, task), task)
+    assert episode.success and not episode.invalid_actions
+    assert "longest life span" in str(sent[-1])
+
+
+def test_eto_has_a_limit_for_each_task_and_keeps_the_best_score(world):
+    task = world.task("lifespan-longest-lived/1")
+    loop = loop_of(world, "eto", "scienceworld", agent={"examples": 0})
+    assert len(converse(loop, ["Action: look around"] * 11, task)[0].turns) == 10
+    replies = [*perfect(loop, task)[:-1], "Action: focus on agent"]
+    last = loop_of(world, "eto", "scienceworld", agent={"examples": 0, "score": "last"})
+    assert converse(loop, replies, task)[0].score > 0 > converse(last, replies, task)[0].score

@@ -3,14 +3,14 @@
 import sys
 from collections.abc import Mapping, Sequence
 
-from harness.core.types import Episode, Group, StopReason
+from harness.core.types import Episode, Group, StopReason, invalid_share
 
 PATIENCE = 3
 """How many times in a row a symptom must show. An update or two may collapse by chance."""
 
 
 def failing_actions(episodes: Sequence[Episode]) -> str | None:
-    """If most turns did nothing, by their commonest cause."""
+    """If most turns did nothing, their commonest cause."""
     turns = [turn for episode in episodes for turn in episode.turns]
     invalid = [turn for turn in turns if turn.invalid]
     ended = sum(episode.stop is StopReason.TOKEN_LIMIT for episode in episodes)
@@ -22,7 +22,8 @@ def failing_actions(episodes: Sequence[Episode]) -> str | None:
             f"{ended} of {len(episodes)} episodes ended on a reply that was too long, such as "
             f"{_quote(cut[0].reply)}. Raise agent.max_reply_tokens."
         )
-    if 2 * len(invalid) <= len(turns):
+    # By episode, or a few that are stuck for many turns would speak for all.
+    if 2 * sum(invalid_share([episode]) for episode in episodes) <= len(episodes):
         return None
     most = max(cut, unread, failed, key=len)
     count, (example, *_) = f"{len(most)} of {len(turns)}", most
