@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
+from functools import lru_cache
 from typing import Literal, Self
 
 from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_validator
@@ -196,5 +197,6 @@ class Protocol:
             yield "prompts.examples are shown in place of solved tasks, so agent.examples must be 0"
 
 
-def _placeholders(template: str) -> set[str]:
-    return {found[2] for found in _PLACEHOLDER.finditer(template) if found[2]}
+@lru_cache(maxsize=256)
+def _placeholders(template: str) -> frozenset[str]:
+    return frozenset(found[2] for found in _PLACEHOLDER.finditer(template) if found[2])

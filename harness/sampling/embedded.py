@@ -99,9 +99,7 @@ class EmbeddedSampler:
 
     def _make_room(self) -> None:
         """The youngest episodes wait, and are computed again, when the others outgrow the cache."""
-        while (count := len(self._sequences)) > 1 and count * padded(
-            self._longest()
-        ) > self._capacity:
+        while len(self._sequences) > max(1, self._capacity // padded(self._longest())):
             self._waiting[:0] = self._vacate(next(reversed(self._sequences)))
         self._compact()
         self._cache.fit(len(self._slots), self._longest(), self._capacity)
