@@ -12,6 +12,7 @@ from torch._functorch import config as autograd_config
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from harness.models.heap import trim_heap
 from harness.models.shape import GUESSED_GROWTH, SPARE_BYTES, SPARE_LAYERS
 
 DEVICES = ("cuda",)
@@ -19,7 +20,7 @@ MIN_COMPILED_WIDTH = 1024
 """A narrower model would not repay the compilation."""
 MIN_COMPILED_TOKENS = 256
 """Kernels are tuned for the first row they see, so that must not be a tiny one."""
-CPU_ACTIVATION_BYTES = 2**31
+CPU_ACTIVATION_BYTES = 3 * 2**29
 """Kept for the backward pass. Layers beyond this are computed again, to the same result."""
 
 Result = TypeVar("Result")
@@ -66,6 +67,8 @@ class Layers:
     def _on_cpu(self, tokens: int, keys: int) -> dict[Any, Callable[..., Any]]:
         """The last layers are kept, since the backward pass frees them first."""
         kept = CPU_ACTIVATION_BYTES // (self._input_bytes * (GUESSED_GROWTH * tokens + keys))
+        if kept < 2 * len(self._layers):  # a small pass would only be slowed
+            trim_heap()
         again = self._layers[: max(0, len(self._layers) - kept)] if torch.is_grad_enabled() else []
         return {layer: partial(_recomputed, partial(type(layer).forward, layer)) for layer in again}
 

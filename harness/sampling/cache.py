@@ -14,6 +14,9 @@ from transformers import Cache
 from harness.models.attention import attend_suffix
 from harness.models.backbone import Backbone
 from harness.models.cpu_attention import attend_masked, visible
+from harness.models.heap import trim_heap
+
+LARGE_STORE_BYTES = 2**23
 
 
 class Extension(NamedTuple):
@@ -172,6 +175,8 @@ def _resize(layer: list[Tensor], slots: int, positions: int) -> None:
         kept = old[:slots, :, :positions]
         layer[index] = old.new_zeros(slots, old.shape[1], positions, old.shape[-1])
         layer[index][: len(kept), :, : kept.shape[2]] = kept
+    if layer[0].is_cpu and layer[0].nbytes > LARGE_STORE_BYTES:
+        trim_heap()
 
 
 class NativeCache:
