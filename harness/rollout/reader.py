@@ -32,7 +32,7 @@ THOUGHT_LABEL = re.compile(
     r"(?i)[*_#> ]{0,8}(?:thought|think|thinking|reason|reasoning|plan)(?: ?\d{1,3})?\**:\**\s*"
 )
 _INPUT_LABEL = re.compile(r"(?i)\s*\**action input\**:\**[ \t]*(.*)")
-_FENCE = re.compile(r"(?s)```(?:([\w+-]*)[^\S\n]*\n|(python) )?(.*?)(?:```|\Z)")
+_FENCE = re.compile(r"(?s)```(?:([\w+-]*)[^\S\n]*\n|(python) )?(.*?)(?:\n```|```(?![^\s.<])|\Z)")
 _WRAPPED = re.compile(
     r"(?s)(`{1,3}|\*\*?)(.+)\1|\"([^\"]+)\"|'([^']+)'|(?:>\s|(?:Assistant|Agent):)(.+)"
 )
