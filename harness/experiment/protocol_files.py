@@ -33,7 +33,11 @@ HELD = {
 
 
 def presets() -> dict[str, dict[str, Any]]:
-    return {path.stem: read_file(path) for path in sorted(PRESETS.glob("*.toml"))}
+    return {name: read_file(path) for name, path in _preset_files().items()}
+
+
+def _preset_files() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(PRESETS.glob("*.toml"))}
 
 
 def _is_file(name: str) -> bool:
@@ -42,10 +46,10 @@ def _is_file(name: str) -> bool:
 
 def protocol_layer(name: str, env: str) -> dict[str, Any]:
     """A preset or a file, as it is for this environment."""
-    if not _is_file(name) and name not in (known := presets()):
-        hint = unknown("protocol", name, known)
+    path = Path(name).expanduser() if _is_file(name) else _preset_files().get(name)
+    if path is None:
+        hint = unknown("protocol", name, _preset_files())
         raise HarnessError(f"{hint} A file's name ends in .toml.")
-    path = Path(name).expanduser() if _is_file(name) else PRESETS / f"{name}.toml"
     if not (table := read_file(path)):
         raise HarnessError(f"{path} is empty, so it is no protocol.")
     try:
@@ -127,8 +131,8 @@ def departures(settings: Layer, unchanged: Layer) -> dict[str, dict[str, Any]]:
 def _layer(table: dict[str, Any], env: str) -> dict[str, Any]:
     table.pop("summary", None)
     parent = table.pop("extends", None)
-    if parent is not None and (not isinstance(parent, str) or parent not in presets()):
-        raise unknown("preset", str(parent), presets())
+    if parent is not None and (not isinstance(parent, str) or parent not in _preset_files()):
+        raise unknown("preset", str(parent), _preset_files())
     base = protocol_layer(parent, env) if parent else {}
     whens = table.get("when", [])
     if not isinstance(whens, list) or not all(map(_matches_by_env, whens)):

@@ -52,13 +52,12 @@ class Agent(AgentLoop):
         ]
 
     def _write(self, move: Move, tools: Tools) -> str:
-        thinks = self.chat.thinks
-        spoken = move.remark if thinks else f"{move.reasoning}\n{move.remark}".strip()
+        thinks, words = self.chat.thinks, f"{move.reasoning}\n{move.remark}".strip()
+        spoken = move.remark if thinks else words
         call = move.call._replace(argument=self.chat.defuse(move.call.argument))
         reply = self.write(call, tools, self.chat.defuse(spoken))
         if thinks and reply.startswith("<think>"):  # the form's thought is the model's own
-            thought = f"{move.reasoning}\n{move.remark}".strip()
-            return self.chat.thought(thought) + self.write(call, tools)
+            return self.chat.thought(words) + self.write(call, tools)
         return self.chat.thought(move.reasoning) + reply if thinks else reply
 
     async def _replies(

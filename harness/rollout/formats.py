@@ -53,7 +53,7 @@ class PlainText(ActionFormat):
         if call.tool == tools[0].name and tools[0].language:
             remark = remark.replace("```", "'''")  # an earlier block would be taken for the code
             return f"{remark}\n```{tools[0].language}\n{call.argument}\n```".lstrip()
-        return _labelled(call, tools, remark) if remark else _spelt(call, tools)
+        return _labelled(call, tools, remark) if remark else spelt(call, tools)
 
     def parse(self, reply: str, tools: Tools) -> Call | None:
         """Code is the first fenced block, unless that only holds a call of another tool."""
@@ -138,7 +138,7 @@ class Tags(ActionFormat):
 
     def write(self, call: Call, tools: Tools, remark: str = "") -> str:
         thought = f"<think>{_unlabelled(remark)}</think>\n" if remark else ""
-        return f"{thought}<action>{_spelt(call, tools)}</action>"
+        return f"{thought}<action>{spelt(call, tools)}</action>"
 
     def parse(self, reply: str, tools: Tools) -> Call | None:
         """As in verl-agent: lower-cased, and even where the thinking was not closed."""
@@ -163,7 +163,7 @@ class OneLine(ActionFormat):
         return _with_others(ask, tuple(tool for tool in tools if tool != THINK))
 
     def write(self, call: Call, tools: Tools, remark: str = "") -> str:
-        return f"think: {call.argument}" if call.tool == THINK.name else _spelt(call, tools)
+        return f"think: {call.argument}" if call.tool == THINK.name else spelt(call, tools)
 
     def parse(self, reply: str, tools: Tools) -> Call | None:
         line = split_thinking(reply)[1].strip().partition("\n")[0].removeprefix(">").strip()
@@ -184,7 +184,7 @@ class Fenced(ActionFormat):
 
     def write(self, call: Call, tools: Tools, remark: str = "") -> str:
         remark = remark.replace("```", "'''")
-        return f"{remark}\n```{tools[0].language}\n{_spelt(call, tools)}\n```".lstrip()
+        return f"{remark}\n```{tools[0].language}\n{spelt(call, tools)}\n```".lstrip()
 
     def parse(self, reply: str, tools: Tools) -> Call | None:
         """The first block in the tool's language, as AppWorld's own agent has it."""
@@ -201,14 +201,14 @@ def action_format(name: str, action: Tool) -> ActionFormat:
     return {"tools": ToolCalls(), "text": PlainText(), "tags": Tags(), "fenced": Fenced()}[name]
 
 
-def _spelt(call: Call, tools: Tools) -> str:
+def spelt(call: Call, tools: Tools) -> str:
     return call.argument if call.tool == tools[0].name else f"{call.tool}({call.argument})"
 
 
 def _labelled(call: Call, tools: Tools, remark: str) -> str:
     # A second marked line would be taken for the action.
     lines = [re.sub(r"(?i)^(\s*action):", r"\1 -", text) for text in remark.splitlines()]
-    return "\n".join([*lines, f"Action: {_spelt(call, tools)}"])
+    return "\n".join([*lines, f"Action: {spelt(call, tools)}"])
 
 
 def _unlabelled(remark: str) -> str:

@@ -112,8 +112,11 @@ class AgentLoop:
 
     def write(self, call: Call, tools: Tools, remark: str = "") -> str:
         """Without a remark that would be taken for the action."""
-        bare, spoken = self.format.write(call, tools), self.format.write(call, tools, remark)
-        return spoken if remark and self.read(spoken, tools) == self.read(bare, tools) else bare
+        bare = self.format.write(call, tools)
+        if not remark:
+            return bare
+        spoken = self.format.write(call, tools, remark)
+        return spoken if self.read(spoken, tools) == self.read(bare, tools) else bare
 
     def up_to_action(self, text: str) -> str | None:
         """Where the protocol ends a reply that runs on, what is left of it."""

@@ -84,6 +84,11 @@ def split_thinking(reply: str) -> tuple[str, str]:
     return "\n".join(filter(None, thoughts)), _THINKING.sub("", rest)
 
 
+def without_thinking(reply: str) -> str:
+    """As a history shows it: never empty, which servers refuse."""
+    return split_thinking(reply)[1].strip() or "."
+
+
 def fences(text: str) -> Iterator[Fence]:
     """Wherever on a line they open. The last may be unclosed."""
     for found in _FENCE.finditer(text):
@@ -174,8 +179,7 @@ def _inside(tool: str, content: str, tools: Tools) -> Call | None:
         return inner.call
     if content.startswith("<action>"):
         content = content.removeprefix("<action>").partition("</action>")[0].strip()
-    if content.startswith("```"):
-        content = next((fence.content for fence in fences(content)), "")
+    content = _unfenced(content)
     if not tools[0].language:
         line = _CONTROL.sub("", content.partition("\n")[0])
         content = re.split(r"(?<=\S) (?:Observation|Thought|Action)(?: \d+)?:|</\w+>$", line)[0]
@@ -197,8 +201,10 @@ def _unmarked(text: str, tools: Tools) -> Found | None:
         short = len(command.split()) <= MOST_WORDS and not talk
         if known or (short if action.verbs else len(lines) == 1 or not talk):
             likely.append((not known, talk, start, command))
-    if likely and not (min(likely)[0] and action.verbs and len(lines) > 1):
-        return Found(min(likely)[2], Call(action.name, min(likely)[3]))
+    if likely:
+        unknown, _, start, command = min(likely)
+        if not (unknown and action.verbs and len(lines) > 1):
+            return Found(start, Call(action.name, command))
     for span in re.finditer(r"`([^`\n]+)`|\*\*([^*\n]+)\*\*", text):
         if (command := span[1] or span[2]).partition(" ")[0].lower() in action.verbs:
             return Found(0, Call(action.name, command))
@@ -208,9 +214,8 @@ def _unmarked(text: str, tools: Tools) -> Found | None:
 def _unwrapped(call: Call, tools: Tools) -> Call | None:
     action = tools[0]
     if call.tool == action.name:
-        command = dedent(call.argument).strip() if action.language else _bare(call.argument)
-        if action.language and command.startswith("```"):
-            command = next((fence.content for fence in fences(command)), "")
+        text = call.argument
+        command = _unfenced(dedent(text).strip()) if action.language else _bare(text)
         if action.language and not re.match(r"\w+\(", command):
             call = Call(action.name, command)
         elif command.lower().rstrip(".") in (tool.name for tool in tools[1:]):
@@ -226,6 +231,10 @@ def _unwrapped(call: Call, tools: Tools) -> Call | None:
             argument = bracketed[1] or bracketed[2]
         argument = argument.removesuffix(".").lower()
     return call._replace(argument=argument) if argument else None
+
+
+def _unfenced(text: str) -> str:
+    return next((fence.content for fence in fences(text)), "") if text.startswith("```") else text
 
 
 def _bare(text: str) -> str:

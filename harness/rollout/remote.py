@@ -14,7 +14,7 @@ from harness.models.chat import tool_schema
 from harness.remote.chat import CONTROL, chat_message
 from harness.rollout.loop import AgentLoop, Replies, Reply
 from harness.rollout.messages import Message
-from harness.rollout.reader import split_thinking
+from harness.rollout.reader import without_thinking
 from harness.rollout.tool_calls import Tools
 
 _ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})")
@@ -63,9 +63,8 @@ class RemotePolicy:
                 answer = {"tool_call_id": message.tool_calls[0].id}
                 request["messages"] += [received, chat_message("tool", shown) | answer]
             else:  # servers refuse a history with a malformed call, so that goes back as text
-                said = split_thinking(turn.reply)[1].strip() or "."
                 request["messages"] += [
-                    chat_message("assistant", said),
+                    chat_message("assistant", without_thinking(turn.reply)),
                     chat_message("user", shown),
                 ]
 

@@ -5,9 +5,9 @@ from typing import TypeAlias
 
 from harness.core.types import Brief, Call, Episode, Scene, Turn
 from harness.envs.base import Environment, Session
-from harness.rollout.formats import ActionFormat
+from harness.rollout.formats import ActionFormat, spelt
 from harness.rollout.protocol import Protocol, WrittenExample
-from harness.rollout.reader import split_thinking
+from harness.rollout.reader import without_thinking
 from harness.rollout.tool_calls import Tools
 
 Messages: TypeAlias = list[tuple[str, str]]
@@ -139,7 +139,7 @@ class View:
                 step=number + 1,
                 observation=_observed(scene, turns, number),
                 reply=self._reply(turns[number], tools),
-                action=self._action_of(turns[number]),
+                action=spelt(call, tools) if (call := turns[number].call) else "(unreadable)",
                 result=turns[number].observation,
             )
             for number in window
@@ -150,13 +150,7 @@ class View:
             return turn.reply
         if turn.call:
             return self._form.write(turn.call, tools)
-        return split_thinking(turn.reply)[1].strip() or "."
-
-    def _action_of(self, turn: Turn) -> str:
-        if turn.call is None:
-            return "(unreadable)"
-        tool, argument = turn.call
-        return argument if tool == self._action.name else f"{tool}({argument})"
+        return without_thinking(turn.reply)
 
 
 def _observed(scene: Scene, turns: Sequence[Turn], number: int) -> object:

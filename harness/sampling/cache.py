@@ -59,10 +59,12 @@ class FlatCache:
 
     def fit(self, slots: int, positions: int, capacity: int) -> None:
         for layer in self._layers:
-            if prod(_grown(layer, slots, positions)) > capacity:
+            if (
+                not _holds(layer, slots, positions)
+                and prod(_grown(layer, slots, positions)) > capacity
+            ):
                 room = padded(positions)
-                if slots > len(layer[0]) or positions > layer[0].shape[2]:
-                    _resize(layer, max(slots, capacity // room), room)
+                _resize(layer, max(slots, capacity // room), room)
 
     def clear(self) -> None:
         self._layers.clear()
@@ -157,6 +159,10 @@ def padded(positions: int) -> int:
     return positions + positions // 8 + 32
 
 
+def _holds(layer: list[Tensor], slots: int, positions: int) -> bool:
+    return slots <= len(layer[0]) and positions <= layer[0].shape[2]
+
+
 def _grown(layer: list[Tensor], slots: int, positions: int) -> tuple[int, int]:
     had_slots, _, had_positions, _ = layer[0].shape
     return (
@@ -166,7 +172,7 @@ def _grown(layer: list[Tensor], slots: int, positions: int) -> tuple[int, int]:
 
 
 def _reserve(layer: list[Tensor], slots: int, positions: int) -> None:
-    if slots > len(layer[0]) or positions > layer[0].shape[2]:
+    if not _holds(layer, slots, positions):
         _resize(layer, *_grown(layer, slots, positions))
 
 

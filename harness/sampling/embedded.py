@@ -212,7 +212,9 @@ def _draw(logits: torch.Tensor, jobs: list[_Job]) -> tuple[list[int], list[float
     )
     scaled = logits / temperature.float()
     for row, job in enumerate(jobs):
-        _truncate(scaled[row], job.request)
+        most = job.request.top_k if job.request.temperature else 1  # greedy
+        if most or job.request.top_p < 1:
+            _truncate(scaled[row], most, job.request.top_p)
     logprobs = scaled.log_softmax(dim=1)
     cumulative = logprobs.exp().cumsum(dim=1, dtype=torch.float64)
     total = cumulative[:, -1:]
@@ -222,12 +224,9 @@ def _draw(logits: torch.Tensor, jobs: list[_Job]) -> tuple[list[int], list[float
     return tokens[:, 0].tolist(), logprobs.gather(1, tokens)[:, 0].tolist()
 
 
-def _truncate(logits: torch.Tensor, request: Request) -> None:
-    """In place: to the best token if greedy, or else by top-k and then top-p."""
-    most = request.top_k if request.temperature else 1
-    if not most and request.top_p >= 1:
-        return
-    best, tokens = logits.topk(min(most or len(logits), len(logits)))
+def _truncate(logits: torch.Tensor, top_k: int, top_p: float) -> None:
+    """In place: by top-k, unless that is 0, and then by top-p."""
+    best, tokens = logits.topk(min(top_k or len(logits), len(logits)))
     chances = best.softmax(dim=0)
     logits.fill_(-torch.inf)
-    logits[tokens] = best.masked_fill(chances.cumsum(dim=0) - chances >= request.top_p, -torch.inf)
+    logits[tokens] = best.masked_fill(chances.cumsum(dim=0) - chances >= top_p, -torch.inf)

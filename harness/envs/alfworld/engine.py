@@ -54,8 +54,6 @@ class Game:
             raise GameError(f"The game is malformed ({error!r}).") from error
         self.ids = {name: entity for entity, name in self.names.items()}
         self.opening = intro.replace(_TASK_MARK, sentence)
-        self.scene = intro.replace(_TASK_MARK, "").rstrip()
-        """The opening without the task."""
 
     def step(self, state: Facts, command: str) -> tuple[str, Facts]:
         """The observation and the next state, which is `state` itself if nothing happened."""
