@@ -39,7 +39,7 @@ from harness.experiment.api import (
     run,
     sweep,
 )
-from harness.experiment.method import SOLVER, Chain, Context, Method, Variant
+from harness.experiment.method import SOLVER, Chain, Context, Method, RolloutSettings, Variant
 
 __all__ = [
     "FINISH",
@@ -61,6 +61,7 @@ __all__ = [
     "NanoRecipe",
     "Observation",
     "Prompts",
+    "RolloutSettings",
     "Script",
     "Session",
     "Settings",

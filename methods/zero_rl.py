@@ -1,14 +1,10 @@
 """Zero-RL: reinforcement learning with no supervised start."""
 
-from pydantic import Field
-
-from harness import SOLVER, Brief, Context, Episode, Group, Method, Settings
+from harness import SOLVER, Brief, Context, Episode, Group, Method, RolloutSettings
 
 
-class ZeroRLSettings(Settings):
-    tasks_per_step: int = Field(16, ge=1, le=4096, description="Groups in a step.")
-    group_size: int = Field(8, ge=2, le=1024, description="Rollouts of each task.")
-    max_turns: int | None = Field(None, ge=1, description="In training. Unset: as in evaluation.")
+class ZeroRLSettings(RolloutSettings):
+    """It has only those that every method shares."""
 
 
 def outcome(episode: Episode) -> float:

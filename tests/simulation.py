@@ -83,6 +83,7 @@ WORLDS = {
     "56 scenarios of 3 tasks": World(tasks=168, scenario_size=3, seed_by_task=0.7),
     "3 against 3 seeds that differ a lot": replace(WILD, seeds=(3, 3)),
     "5 against 1 seeds that differ a lot": replace(WILD, seeds=(5, 1)),
+    "5 against 2 seeds that differ a lot": replace(WILD, seeds=(5, 2)),
     "3 against 3 seeds that differ a little": World((3, 3), seed_spread=0.15, seed_by_task=0.3),
     "5 against 1 seeds that differ a little": World((5, 1), seed_spread=0.15, seed_by_task=0.3),
 }
@@ -91,3 +92,5 @@ if __name__ == "__main__":
     for name, world in WORLDS.items():
         figures = [*world.coverage(10_000), world.alarms(10_000), world.alarms(10_000, drop=8)]
         print(f"| {name} | {' | '.join(f'{figure:.1f}' for figure in figures)} |")
+    for seeds in [(1, 2), (1, 5), (2, 1), (2, 5)]:
+        print(f"False alarms with seeds {seeds}: {replace(WILD, seeds=seeds).alarms(10_000):.1f}")

@@ -1,6 +1,9 @@
 import pytest
 
-from tests.helpers import harness, succeeded
+from harness import HarnessError, Observation
+from harness.rollout.loop import AgentLoop
+from harness.rollout.protocol import AgentSettings, Protocol
+from tests.helpers import assert_refused, harness, succeeded
 from tests.test_plugins import COIN
 
 FLAWED = """
@@ -42,7 +45,7 @@ class Strict(AlfWorldLite):
 def test_every_environment_conforms(request, name):
     if name == "alfworld":
         request.getfixturevalue("official")
-    assert succeeded(harness("check", name, "--tasks", 4)).count("  ok  ") == 7
+    assert succeeded(harness("check", name, "--tasks", 4)).count("  ok  ") == 10
     assert "is ready" in succeeded(harness("data", name))
 
 
@@ -70,7 +73,32 @@ def test_a_flaw_is_found_and_named(tmp_path, name, failure):
 
 def test_what_an_environment_lacks_is_not_checked(tmp_path):
     (tmp_path / "coin.py").write_text(COIN)
-    assert succeeded(harness("check", "coin.py:Coin", cwd=tmp_path)).count("  ok  ") == 3
+    assert succeeded(harness("check", "coin.py:Coin", cwd=tmp_path)).count("  ok  ") == 6
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('split, "toss")', 'split, "toss", {"Seed": n})', "the measure 'Seed'"),
+        ('split, "toss")', 'split, "toss", {"turns": n} if split == "test" else {})', "'turns'"),
+        ("done=True)", "done=True, score=150)", "score is 150"),
+        ("done=True)", "done=True, score=float('nan'))", "score is nan"),
+        ('word.", "word")', 'word.", ["word"])', "parameter is one string"),
+    ],
+)
+def test_what_would_fail_a_run_at_its_end_fails_the_check_and_the_start(tmp_path, old, new, cause):
+    assert old in COIN
+    (tmp_path / "coin.py").write_text(COIN.replace(old, new))
+    result = harness("check", "coin.py:Coin", cwd=tmp_path)
+    assert result.returncode == 1 and cause in result.stdout
+    if "score" not in new:
+        assert_refused(harness("eval", "--model=nano", "--env=coin.py:Coin", cwd=tmp_path), cause)
+        assert not (tmp_path / "runs").exists()
+
+
+def test_a_score_out_of_range_stops_its_own_episode(lite):
+    with pytest.raises(HarnessError, match="score is 150"):
+        AgentLoop(lite, Protocol(AgentSettings()))._keep_score(None, Observation("", score=150))
 
 
 def test_the_doctor_says_how_to_mend_and_fetches_nothing(tmp_path, monkeypatch):

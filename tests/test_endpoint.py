@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import threading
 import time
 from email.utils import formatdate
@@ -254,3 +255,26 @@ def test_an_endpoints_wins_become_demonstrations_with_their_reasoning(server, tm
     settings = {"data.demonstrations": collection.demonstrations, "sft.demonstrations_per_step": 3}
     result = harness.run("sft", steps=1, eval_tasks=1, out=tmp_path / "run", settings=settings)
     assert result.metrics[-1]["demonstrations_cut_short"] == 0
+
+
+def test_a_repeat_sends_nothing_and_says_that_its_scores_are_stored(
+    server, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    evaluate(server, None)
+    asked = len(server.requests)
+    assert "stored" not in capsys.readouterr().err
+    evaluate(server, None)
+    assert re.search(r"stored scores, from \d{4}-.* UTC.*new --out", capsys.readouterr().err)
+    assert len(server.requests) == asked
+    evaluate(server, None, **{"learner.kl": 0.5})  # another run, beside one with the same scores
+    assert len(server.requests) == 2 * asked
+
+
+@pytest.mark.parametrize("content", ["", None, " \n"])
+def test_only_empty_replies_are_the_servers_fault(server, tmp_path, content):
+    server.complete = lambda request: completion({"role": "assistant", "content": content})
+    with pytest.raises(HarnessError, match="only empty replies in 2 of 2 episodes"):
+        evaluate(server, tmp_path / "run", tasks=2)
+    del server.complete
+    assert evaluate(server, tmp_path / "run", tasks=2).success.mean == 100

@@ -2,12 +2,14 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import harness as api
 from harness import HarnessError
 from harness.evaluation.results import read_results
 from tests.helpers import assert_refused, harness, succeeded
+from tests.simulation import World, gate, scores_of
 from tests.stored import grid, run_folder, score_file
 
 
@@ -72,6 +74,87 @@ def test_methods_are_matched_by_name_under_one_limit(tmp_path):
     del after["c"]
     with pytest.raises(HarnessError, match="The candidate lacks c on alfworld"):
         api.compare(paths[0], score_file(paths[1], after))
+    score_file(paths[1], {"a": after["a"]})
+    assert_refused(harness("compare", *paths), "The candidate lacks b", "--method")
+    assert api.compare(*paths, methods=["a"]).verdict == "pass"
+
+
+def at(*chances, draw=0):
+    return np.concatenate([grid(chance, draw=draw + n) for n, chance in enumerate(chances)])
+
+
+@pytest.mark.parametrize(
+    ("baseline", "candidate", "code", "words"),
+    [
+        ([0.6] * 5, [0, 0.2], 1, "Regression"),
+        ([0.6] * 5, [0, 0, 0.67], 1, "Regression"),
+        ([0.6] * 5, [0.6], 0, "No regression"),
+        ([0.5, 0.7], [0], 3, "needs about 3 seeds"),
+        ([0.6], [0.42, 0.42], 3, "The baseline has one seed"),
+        ([0.6], [0, 0.1], 1, "Regression"),
+    ],
+)
+def test_a_collapse_never_passes(tmp_path, baseline, candidate, code, words):
+    before = score_file(tmp_path / "a.csv", {"m": at(*baseline)})
+    after = score_file(tmp_path / "b.csv", {"m": at(*candidate, draw=50)})
+    result = harness("compare", before, after, "--out", tmp_path)
+    assert result.returncode == code and words in result.stdout
+    verdict = json.loads((tmp_path / "compare.json").read_text())["verdict"]
+    assert (code == 3) == ("inconclusive" in result.stdout) == (verdict == "inconclusive")
+
+
+def test_lowering_a_candidate_never_softens_the_verdict():
+    rng, order, seen = np.random.default_rng(0), ["pass", "inconclusive", "regression"], set()
+    for _ in range(150):
+        tasks, size = int(rng.choice([2, 7, 20, 61])), int(rng.choice([0, 3]))
+        seeds, spread = tuple(rng.integers(1, 5, 2)), rng.choice([0, 0.3, 1.5])
+        ease = rng.normal(size=(tasks, 1))
+        before, after = (
+            rng.logistic(size=(n, tasks, rng.choice([1, 4])))
+            < ease + spread * rng.normal(size=(n, 1, 1))
+            for n in seeds
+        )
+        ranks = []
+        for _ in range(25):
+            found = gate(*(scores_of(side, scenario_size=size) for side in (before, after)))
+            assert found.verdict != "pass" or found.change.difference >= -20 - 1e-6
+            ranks.append(order.index(found.verdict))
+            # One seed, one task, or a few episodes anywhere.
+            part = [(rng.integers(seeds[1]),), (slice(None), rng.integers(tasks)), ()][
+                rng.integers(3)
+            ]
+            after[part] &= rng.random(after[part].shape) > (rng.random() if part else 0.05)
+        assert ranks == sorted(ranks)
+        seen |= set(ranks)
+    assert seen == {0, 1, 2}
+
+
+@pytest.mark.parametrize("seeds", [(1, 3), (2, 1), (2, 5), (3, 3), (5, 1), (5, 2)])
+def test_false_alarms_stay_within_5_percent_with_unequal_seeds(seeds):
+    assert World(seeds, seed_spread=0.8, seed_by_task=0.5).alarms(2500) <= 5
+
+
+@pytest.mark.parametrize("name", ["compare.md", "compare.json"])
+def test_only_an_earlier_verdict_is_overwritten(tmp_path, good, name):
+    for _ in range(2):
+        succeeded(harness("compare", good, good, "--out", tmp_path / "own"))
+    (tmp_path / name).write_text("## My notes\n")
+    assert_refused(harness("compare", good, good, "--out", tmp_path), name)
+    assert [path.read_text() for path in tmp_path.glob("compare.*")] == ["## My notes\n"]
+
+
+def test_two_methods_other_settings_are_named_in_the_gate_and_the_report(tmp_path):
+    def stage(name, **settings):
+        return {"method": name, "label": name, "share": 1, "settings": settings}
+
+    plain = [stage("zero_rl", group_size=16, tasks_per_step=4)]
+    chain = [stage("sft", batch=2), stage("own", group_size=8, solver_tasks=4, cost=1)]
+    first = run_folder(tmp_path / "runs/a", "zero_rl", 0.5, steps=200, stages=plain)
+    second = run_folder(tmp_path / "runs/b", "own", 0.5, steps=350, stages=chain)
+    changed = api.compare(first, second).worst.changed_settings
+    assert changed == {"steps": (200, 350), "group_size": (16, 8)}
+    report = api.report(tmp_path / "runs", out=tmp_path / "report", compact=True).read_text()
+    assert "also differ in group_size (8 against 16), steps (350 against 200)" in report
 
 
 def test_a_folder_of_runs_gives_seeds_and_names_other_settings(tmp_path):

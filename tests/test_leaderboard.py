@@ -65,11 +65,37 @@ def test_nothing_is_lost_unless_asked(runs, tmp_path):
     only = run_folder(tmp_path / "only", "zero_rl", 0.2, seed=5)
     api.leaderboard(rerun, only, out=board, replace=True)
     assert len(list(board.glob("runs/*/*"))) == 3
-    assert api.compare(board, rerun).difference == api.compare(board, only).difference == 0
+    for run, method in [(rerun, "sft"), (only, "zero_rl")]:
+        assert api.compare(board, run, methods=[method], envs=["alfworld"]).difference == 0
 
     (tmp_path / "README.md").write_text("Mine")
     with pytest.raises(HarnessError, match="not a leaderboard's"):
         api.leaderboard(runs, out=tmp_path)
+
+
+def test_real_runs_beside_its_copies_are_never_taken_for_them(tmp_path):
+    for seed in (0, 1):
+        run = run_folder(tmp_path / f"runs/study/zero_rl-{seed}", "zero_rl", 0.5, seed)
+        (run / "adapter.bin").write_text("weights")
+    real = contents(tmp_path)
+    for source in ("runs/study", "runs"):
+        succeeded(harness("leaderboard", source, "--out", ".", "--replace", cwd=tmp_path))
+        assert real.items() <= contents(tmp_path).items()
+        assert len(list(tmp_path.glob("runs/alfworld/*"))) == 2
+
+
+def test_replacing_leaves_other_protocols_and_files_that_it_did_not_write(runs, tmp_path):
+    board = api.leaderboard(runs, out=tmp_path / "board").parent
+    copies = contents(board / "runs")
+    smoke = run_folder(tmp_path / "smoke", "zero_rl", 0.1, protocol="turns=3", steps=1)
+    api.leaderboard(smoke, out=board, replace=True)
+    assert copies.items() < contents(board / "runs").items()
+
+    (next(board.glob("runs/alfworld/sft-*")) / "notes.txt").write_text("Mine")
+    stored = contents(board)
+    with pytest.raises(HarnessError, match=r"did not write .*notes\.txt"):
+        api.leaderboard(run_folder(tmp_path / "new", "sft", 0.9, 4), out=board, replace=True)
+    assert contents(board) == stored
 
 
 @pytest.mark.parametrize(

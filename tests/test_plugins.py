@@ -36,7 +36,7 @@ def test_the_documented_method_runs_from_a_file_and_a_null_result_warns(tmp_path
     assert "learned nothing" in result.stderr
     assert RunFolder(tmp_path / "run").read_metrics()[-1]["reward/solver"] == pytest.approx(-0.02)
     (tmp_path / "brisk.py").write_text(BRISK + "Brisk.edited = True\n")
-    assert_refused(helpers.harness(*arguments, cwd=tmp_path), "code.Brisk")
+    assert_refused(helpers.harness(*arguments, cwd=tmp_path), "code differs, in Brisk")
 
 
 def test_the_documented_environment_runs_from_a_file(tmp_path):

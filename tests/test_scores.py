@@ -126,3 +126,25 @@ def test_text_that_starts_like_a_formula_is_written_inert_and_read_back(tmp_path
     assert not any(line.startswith(tuple("=+-@")) for line in text.splitlines())
     (scores,) = read_scores(saved(tmp_path, text))
     assert [task.id for task in scores.tasks] == [task.kind for task in scores.tasks] == ids
+
+
+@pytest.mark.parametrize(
+    ("separator", "cells", "expected"),
+    [
+        (",", ['"1,234"', "56"], [1234, 56]),
+        (";", ["1,234", "1,234,567.5"], [1234, 1234567.5]),
+        (";", ["1,234", "0,5"], [1.234, 0.5]),
+        ("\t", ["0,125", "1.234,5"], [0.125, 1234.5]),
+    ],
+)
+def test_a_comma_is_a_decimal_mark_only_where_it_must_be(tmp_path, separator, cells, expected):
+    header = "method env split seed task_id sample success length turns stop score"
+    thousand, score = ('"1,234"', '"12,125"') if separator == "," else ("1,234", "12,125")
+    lines = [
+        header,
+        *(f"m e s 0 t{n} 0 1 {cell} {thousand} x {score}" for n, cell in enumerate(cells)),
+    ]
+    (tmp_path / "s.csv").write_text("\n".join(lines).replace(" ", separator))
+    (scores,) = read_scores(tmp_path / "s.csv")
+    assert [task.measures["length"] for task in scores.tasks] == expected
+    assert (scores.turns == 1234).all() and (scores.score == 12.125).all()

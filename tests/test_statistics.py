@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest, ttest_ind, ttest_rel
 
-from harness.evaluation.statistics import difference, rate
+from harness.evaluation.statistics import difference, rate, two_seeds
 from tests.simulation import WORLDS, World, gate, scores_of
 
 GRID = np.array([[[1, 1, 0, 1], [0, 0, 0, 1], [0, 1, 0, 1]]])
@@ -42,8 +42,17 @@ def test_the_bases_seeds_say_nothing_of_another_methods():
     assert difference(replace(trained, method="base"), base).covers_seeds
 
 
+def test_two_seeds_give_the_interval_over_tasks_and_are_shown():
+    ((base, trained),) = World(seeds=(1, 2), seed_spread=0.5).pairs(1, drop=-30)
+    change = difference(replace(base, method="base"), trained)
+    assert not change.covers_seeds and change.ci_high - change.ci_low < 14
+    assert rate(trained).ci_high - rate(trained).ci_low < 14
+    first, second = 100 * trained.success.mean(axis=(1, 2))
+    assert two_seeds([base, trained]) == f"The seeds of m scored {first:.1f} and {second:.1f}."
+
+
 def test_seeds_that_happen_to_agree_do_not_narrow_an_interval():
-    seeds = np.array([[1, 0, 1, 0, 1, 0], [0, 1, 0, 1, 1, 0]])[..., None]
+    seeds = np.array([[1, 0, 1, 0, 1, 0], [0, 1, 0, 1, 1, 0], [0, 0, 1, 1, 1, 0]])[..., None]
     assert rate(scores_of(seeds))[2:] == pytest.approx(rate(scores_of(seeds.T))[2:])
 
 
@@ -70,7 +79,7 @@ def test_pass_at_k_is_the_mean_over_every_choice_of_k_samples(k):
 @pytest.mark.parametrize("name", [name for name in WORLDS if "a little" not in name])
 def test_intervals_cover_95_percent(name):
     assert all(
-        93 <= coverage <= 97
+        93 <= coverage <= (98 if "against 2" in name else 97)
         for coverage in WORLDS[name].coverage(10_000 if "a lot" in name else 2000)
     )
 

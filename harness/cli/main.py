@@ -12,6 +12,8 @@ import typer
 
 from harness.cli import inspection, results
 from harness.cli.options import (
+    AllowCodeChange,
+    EachOptionOnce,
     Endpoint,
     Env,
     EvalTasks,
@@ -36,6 +38,7 @@ from harness.experiment.provenance import command_line
 
 app = typer.Typer(
     help="Train, evaluate and compare agent-RL methods under one protocol.",
+    cls=EachOptionOnce,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -73,6 +76,7 @@ def run_command(
     ] = None,
     config: Annotated[Path | None, typer.Option(help="A TOML file of settings.")] = None,
     assignments: Set = None,
+    allow_code_change: AllowCodeChange = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print the settings and a memory estimate, and stop.")
     ] = False,
@@ -98,7 +102,7 @@ def run_command(
         plan = resolved.model_dump(mode="json") | {"memory_gib": memory and memory._asdict()}
         print(json.dumps(plan, indent=2))
         return
-    result = api.execute(resolved, out, reuse=reuse)
+    result = api.execute(resolved, out, None, reuse, allow_code_change)
     print(result)
     for warning in result.warnings:
         print(f"Warning: {warning}", file=sys.stderr)
@@ -120,6 +124,7 @@ def eval_command(
     eval_tasks: EvalTasks = None,
     out: Out = None,
     assignments: Set = None,
+    allow_code_change: AllowCodeChange = False,
 ) -> None:
     """Score a run's final policy beside its base, a model, or a model behind an endpoint."""
     result = api.evaluate(
@@ -134,6 +139,7 @@ def eval_command(
         eval_tasks=eval_tasks,
         out=out,
         settings=parse_assignments(assignments),
+        allow_code_change=allow_code_change,
     )
     print(result)
 
@@ -151,6 +157,7 @@ def collect_command(
     protocol: Protocol = None,
     seed: Seed = None,
     assignments: Set = None,
+    allow_code_change: AllowCodeChange = False,
 ) -> None:
     """Keep winning episodes of a run, a model, an endpoint or else the scripted demonstrator."""
     collection = api.collect(
@@ -165,6 +172,7 @@ def collect_command(
         protocol=protocol,
         seed=seed,
         settings=parse_assignments(assignments),
+        allow_code_change=allow_code_change,
     )
     print(collection)
 

@@ -1,19 +1,18 @@
 """Commands that make or read the results of several runs."""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from harness.cli.options import Json, Out, Set
-from harness.core.files import write_text
+from harness.cli.options import AllowCodeChange, Json, Out, Set
 from harness.experiment import api
 from harness.experiment.layers import parse_assignments
 from harness.experiment.provenance import command_line
 from harness.experiment.study import read_study
 
 app = typer.Typer()
+_EXIT_CODES = {"pass": 0, "regression": 1, "inconclusive": 3}
 
 Methods = Annotated[
     list[str] | None, typer.Option("--method", help="Only this method; it may be repeated.")
@@ -26,6 +25,7 @@ def sweep_command(
     out: Out = None,
     methods: Methods = None,
     assignments: Set = None,
+    allow_code_change: AllowCodeChange = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print each cell's command and stop.")
     ] = False,
@@ -36,7 +36,13 @@ def sweep_command(
         for cell in read_study(study, methods or (), settings).cells:
             print(command_line(cell.config.chosen))
         return
-    result = api.sweep(study, out=out, methods=methods or (), settings=settings)
+    result = api.sweep(
+        study,
+        out=out,
+        methods=methods or (),
+        settings=settings,
+        allow_code_change=allow_code_change,
+    )
     print(result)
     raise typer.Exit(int(bool(result.failed)))
 
@@ -47,6 +53,9 @@ def compare_command(
     candidate: Path,
     as_json: Json = False,
     methods: Methods = None,
+    envs: Annotated[
+        list[str] | None, typer.Option("--env", help="Only this environment; it may be repeated.")
+    ] = None,
     false_alarms: Annotated[
         float, typer.Option(help="The chance of any alarm when nothing has changed.")
     ] = api.FALSE_ALARMS,
@@ -54,16 +63,16 @@ def compare_command(
         Path | None, typer.Option(help="Also write compare.md and compare.json here.")
     ] = None,
 ) -> None:
-    """Gate runs, sweeps or score files against a baseline; exit 1 on a regression."""
+    """Gate runs, sweeps or score files against a baseline; exit 1 on a regression, 3 if unsure."""
     from harness.reporting import gate
 
-    result = api.compare(baseline, candidate, methods=methods or (), false_alarms=false_alarms)
-    forms = {"md": gate.as_markdown(result), "json": json.dumps(gate.as_json(result)) + "\n"}
+    result = api.compare(
+        baseline, candidate, methods=methods or (), envs=envs or (), false_alarms=false_alarms
+    )
     if out:
-        for suffix, text in forms.items():
-            write_text(out / f"compare.{suffix}", text)
-    print(forms["json" if as_json else "md"], end="")
-    raise typer.Exit(int(result.regression))
+        gate.write_verdict(result, out)
+    print(gate.as_json(result) if as_json else gate.as_markdown(result), end="")
+    raise typer.Exit(_EXIT_CODES[result.verdict])
 
 
 @app.command("report")
@@ -84,7 +93,7 @@ def leaderboard_command(
     sources: Annotated[list[Path] | None, typer.Argument(help="Runs, or folders of runs.")] = None,
     out: Annotated[Path, typer.Option(help="The leaderboard's folder.")] = Path("leaderboards"),
     replace: Annotated[
-        bool, typer.Option("--replace", help="Drop the earlier runs of the methods added.")
+        bool, typer.Option("--replace", help="Drop these methods' earlier runs in the same table.")
     ] = False,
 ) -> None:
     """Add runs to a leaderboard, and write its tables."""

@@ -27,12 +27,19 @@ class Memo:
         self._query("pragma synchronous = off")
         self._query("create table if not exists results (key text primary key, body text)")
 
-    async def get(self, key: object, find: Callable[[], Awaitable[T]]) -> T:
+    async def get(
+        self,
+        key: object,
+        find: Callable[[], Awaitable[T]],
+        worth_keeping: Callable[[T], bool] = lambda _: True,
+    ) -> T:
         """Both key and result are JSON. If `find` raises, nothing is kept."""
         name, select = digest(key), "select body from results where key = ?"
         async with self._finding.setdefault(name, asyncio.Lock()):
             if not (row := self._query(select, name)):
-                body = json.dumps(await find())
+                if not worth_keeping(found := await find()):
+                    return found
+                body = json.dumps(found)
                 self._query("insert or ignore into results values (?, ?)", name, body)
                 row = self._query(select, name)
         result: T = json.loads(row[0])

@@ -68,6 +68,8 @@ class Manifest(Form):
     hashes: dict[str, str]
     origin: _Origin | None = None
     command: str | None = None
+    earlier_code: list[dict[str, str | None]] = Field(default_factory=list)
+    variant_settings: list[str] = Field(default_factory=list)
     versions: dict[str, str | None] = Field(default_factory=dict)
 
 

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 from harness.core.run_folder import RunFolder
 from harness.core.seeds import digest
 
+LIBRARIES = ("torch", "transformers", "peft", "vllm")
 _INCIDENTAL = re.compile(
     r"start_from|data\.(actions|demonstrations)"  # their content is hashed
     r"|.*\.(key_variable|retries)|endpoint\.timeout|agent\.concurrency|ranks|learner\.shard"
-    r"|protocol_changed|sampler\.cache_gib"
+    r"|protocol_changed|sampler\.cache_gib|rollout\..*"  # each stage has its own rollouts
     r"|sampler\.(memory_share|tensor_parallel|replicas|urls\.\d+|timeout)"
 )
 IMPLIED: dict[str, object] = {
@@ -35,6 +36,21 @@ IMPLIED: dict[str, object] = {
     "learner.decay": 0,
 }
 """What a manifest that lacks these settings ran with. A run's name does not depend on them."""
+_UNRECORDED_VARIANTS = {
+    "fixed_ratio": "level",
+    "always_on": "guide",
+    "no_mixed_policy": "mixed_policy",
+    "noise_10": "noise",
+    "noise_20": "noise",
+    "released": "probes max_rounds lowest_level merge dual_clip",
+    "no_subtasks": "proposer",
+    "one_shot": "proposer",
+    "binary_reward": "subtask_reward",
+    "frozen_proposer": "train_proposer",
+    "capped": "bonus_cap",
+    "shuffled_rewards": "shuffle_rewards",
+}
+"""What each variant set, in a manifest that does not say."""
 _START = re.compile(r" --start-from ('[^']*'|\S+?)(?:/adapter|/stages/\d+)?(?= |$)")
 _NOT_OF_RECIPE = re.compile(
     r"(origin\.)*(seed|method|env|model|profile|device|eval\..*|stages\.\d+\.(method|label)"
@@ -99,7 +115,17 @@ class StoredRun:
     def code(self) -> str:
         """The harness's commit, or else the hash of its source."""
         versions = self.manifest.get("versions", {})
-        return str(versions.get("commit") or f"source {versions.get('source', 'unknown')}")
+        every = [*self.manifest.get("earlier_code", []), code_of(self.manifest) | versions]
+        return " then ".join(
+            code.get("commit") or f"source {code.get('the harness') or 'unknown'}" for code in every
+        )
+
+    @property
+    def variant_settings(self) -> list[str]:
+        """Those that its label stands for."""
+        names = re.findall(r":(\w+)", self.manifest["label"])
+        implied = [key for name in names for key in _UNRECORDED_VARIANTS.get(name, "").split()]
+        return list(self.manifest.get("variant_settings", implied))
 
     @cached_property
     def recipe(self) -> dict[str, object]:
@@ -114,8 +140,18 @@ class StoredRun:
         }
 
 
+def code_of(manifest: Mapping[str, Any]) -> dict[str, object]:
+    """The hash or version of each body of code that decides a result."""
+    versions, hashes = manifest.get("versions", {}), manifest["hashes"]
+    return (
+        {"the harness": versions.get("source")}
+        | {name: versions[name] for name in LIBRARIES if name in versions}
+        | {key.removeprefix("code."): hashes[key] for key in hashes if key.startswith("code.")}
+    )
+
+
 def identity(manifest: Mapping[str, Any]) -> str:
-    """Of all that matters, so that the same command resumes and another starts anew."""
+    """Of a run's settings and inputs. A leaderboard's folders are named by it."""
     stated = essentials(manifest).items()
     return digest({k: v for k, v in stated if k not in IMPLIED or v != IMPLIED[k]})[:6]
 

@@ -8,6 +8,13 @@ from typing import Any, NamedTuple, TypeAlias
 State: TypeAlias = Any
 """An immutable snapshot of a world. Only the environment that made it looks inside."""
 
+SCORE_COLUMNS = {
+    *("method", "env", "split", "seed", "task_id", "sample", "success", "model", "protocol"),
+    *("task_type", "scenario", "apps", "turns", "sampled_tokens", "stop", "score"),
+    *("invalid_actions", ""),
+}
+"""Those of `scores.csv` that are not measures of a task."""
+
 
 @dataclass(frozen=True)
 class Task:

@@ -1,6 +1,6 @@
 """What every environment must do, as checks that users can run on theirs."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AsyncExitStack, suppress
 from itertools import zip_longest
 from random import Random
@@ -9,6 +9,7 @@ from typing import NamedTuple
 from harness.core.errors import HarnessError
 from harness.core.types import Observation, State, Task
 from harness.envs.base import Environment, Finding, StateModel
+from harness.envs.requirements import observation_flaw, task_flaw, tool_flaw
 
 _UNKNOWN_ACTION = "xyzzy"
 
@@ -26,7 +27,12 @@ async def check(env: Environment, count: int) -> AsyncIterator[Finding]:
     every = [task_id for split in ids for task_id in split]
     yield Finding("splits are disjoint and not empty", all(ids) and len(set(every)) == len(every))
 
+    yield _flawless("the action is a tool with one string argument", [tool_flaw(env.action)])
     tasks = _varied(env.tasks(env.splits.train), count)
+    listed = [task for split in env.splits for task in env.tasks(split)]
+    measured = map(env.measured, [*tasks, *env.tasks(env.splits.test)[:1]])
+    yield _flawless("tasks and their measures fit scores.csv", map(task_flaw, [*listed, *measured]))
+
     plans: dict[Task, Sequence[str]] = {}
     with suppress(HarnessError):
         plans = {task: plan for task in tasks if (plan := env.reference_actions(task))}
@@ -42,10 +48,13 @@ async def check(env: Environment, count: int) -> AsyncIterator[Finding]:
     ]
     mixed = [(await _play(env, crowd[: env.max_sessions]))[0] for crowd in crowds]
     yield _finding("interleaved episodes do not affect each other", tasks, _differ(first, mixed))
+    plays = [(await _play(env, [plan]))[0] for plan in plans.items()]
+    shown = [seen for play in (*first, *plays) for seen in play.observations]
+    shown += filter(None, [await _verdict(env, tasks[0])])
+    yield _flawless("observations are text, and scores in range", map(observation_flaw, shown))
     if not plans:
         return
 
-    plays = [(await _play(env, [plan]))[0] for plan in plans.items()]
     lost = [
         [seen.success for seen in play.observations] != [False] * (len(plan) - 1) + [True]
         for play, plan in zip(plays, plans.values(), strict=True)
@@ -100,6 +109,14 @@ async def _play(
     return plays
 
 
+async def _verdict(env: Environment, task: Task) -> Observation | None:
+    session = await env.open(task)
+    try:
+        return await session.conclude()
+    finally:
+        await session.close()
+
+
 def _varied(tasks: Sequence[Task], count: int) -> list[Task]:
     by_kind: dict[str, list[Task]] = {}
     for task in Random(0).sample(tasks, len(tasks)):
@@ -109,6 +126,11 @@ def _varied(tasks: Sequence[Task], count: int) -> list[Task]:
 
 def _differ(first: Sequence[_Play], second: Sequence[_Play]) -> list[bool]:
     return [a != b for a, b in zip(first, second, strict=True)]
+
+
+def _flawless(name: str, flaws: Iterable[str]) -> Finding:
+    flaw = next(filter(None, flaws), "")
+    return Finding(name, not flaw, flaw)
 
 
 def _finding(name: str, tasks: Sequence[Task], failed: Sequence[bool]) -> Finding:

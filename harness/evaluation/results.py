@@ -1,6 +1,6 @@
 """From run folders, sweeps, leaderboards and score files to methods that may be compared."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 from harness.core.errors import HarnessError
 from harness.core.run_folder import RunFolder
+from harness.core.seeds import digest
 from harness.core.stored_run import StoredRun
 from harness.evaluation.score_file import read_scores
 from harness.evaluation.scores import BASE, Scores, join_seeds, require_comparable
+from harness.evaluation.settings import differing_settings
 
 
 class Entry(NamedTuple):
@@ -70,8 +72,7 @@ def read_results(sources: Sequence[Path], *, with_base: bool = True) -> Results:
     """`with_base` adds the base model's scores that each run took before it trained."""
     places: defaultdict[_Place, list[_Part]] = defaultdict(list)
     found = find_results(sources)
-    for run in found.runs:
-        weights = run.manifest["hashes"].get("model", "")
+    for run, weights in zip(found.runs, _models(found.runs), strict=True):
         parts = [_Part(scores, run) for scores in read_scores(run.folder.scores)]
         if with_base and run.folder.base_scores.exists():
             parts += [_Part(scores, None) for scores in read_scores(run.folder.base_scores)]
@@ -85,6 +86,14 @@ def read_results(sources: Sequence[Path], *, with_base: bool = True) -> Results:
         places[fits[0] if len(fits) == 1 else own].append(_Part(scores, None))
     boards = [Board(*place, _entries(parts)) for place, parts in sorted(places.items())]
     return Results(boards, found.unfinished)
+
+
+def _models(runs: Sequence[StoredRun]) -> list[str]:
+    """The hash of each one's weights, or of its whole model where the same weights made several."""
+    hashes = [run.manifest["hashes"] for run in runs]
+    models = [(own.get("model", ""), own.get("model_files")) for own in hashes]
+    counts = Counter(weights for weights, files in set(models) if files)
+    return [digest(model) if counts[model[0]] > 1 else model[0] for model in models]
 
 
 class Found(NamedTuple):
@@ -149,13 +158,6 @@ def _by_configuration(method: str, parts: Sequence[_Part]) -> dict[str, list[_Pa
         told = [f"{key}={part.run.recipe[key]}" for key in keys] if part.run else []
         named[f"{method} ({', '.join(told)})" if told else method].append(part)
     return named
-
-
-def differing_settings(runs: Sequence[StoredRun]) -> list[str]:
-    """Among those that all the runs record."""
-    recipes = [run.recipe for run in runs]
-    shared = [key for key in recipes[0] if all(key in other for other in recipes)] if runs else []
-    return [key for key in shared if any(other[key] != recipes[0][key] for other in recipes)]
 
 
 def _entry(name: str, parts: Sequence[_Part]) -> Entry:

@@ -15,19 +15,17 @@ from harness.core.csv_text import csv_text, restored
 from harness.core.errors import HarnessError
 from harness.core.files import write_text
 from harness.core.rows import csv_rows
-from harness.core.types import Episode, StopReason, Task
+from harness.core.types import SCORE_COLUMNS, Episode, StopReason, Task
 from harness.evaluation.scores import Scores, natural_order
 
 REQUIRED = ("method", "env", "split", "seed", "task_id", "sample", "success")
 LIMITS = Limits("a score file", mib=1024, line_mib=1)
 MAX_TURNS = 1_000_000
-_NOT_MEASURES = {
-    *(*REQUIRED, "model", "protocol", "task_type", "scenario", "apps"),
-    *("turns", "sampled_tokens", "stop", "score", "invalid_actions", ""),
-}
 _NAMED = re.compile(r"(?s)(.*) name=(\S+?)(\(changed\))?")
 _UNNAMED = re.compile(r"tasks=\S+ turns=\S+ reply=\S+ context=\S+ temperature=\S+ prompts=")
 """Ours, from when `nano` was the only protocol."""
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
+_SWAPPED = str.maketrans(",.", ".,")
 _SUCCESS = {"1": 1, "1.0": 1, "1,0": 1, "true": 1, "0": 0, "0.0": 0, "0,0": 0, "false": 0}
 
 
@@ -90,12 +88,12 @@ class _Rows:
             raise HarnessError(f"success is {row['success']!r}, not 0 or 1.")
         score = math.nan
         if row.get("score") and row.get("stop"):  # another tool's column may mean anything
-            score = _number(row["score"])
+            score = _number(row["score"], decimal_comma=True)  # it is never in thousands
             if not -100 <= score <= 100:
                 raise HarnessError(f"score is {row['score']!r}, not a number from -100 to 100.")
         turns, invalid = _count(row, "turns"), _count(row, "invalid_actions")
         if not self._cells:
-            self._measures = row.keys() - _NOT_MEASURES
+            self._measures = row.keys() - SCORE_COLUMNS
         self._cells[cell] = success, score, turns, invalid
         self._cut_short += row.get("stop") in (StopReason.TOKEN_LIMIT, StopReason.CONTEXT_LIMIT)
         # A column that varies within a task is a fact about episodes, not a measure of the task.
@@ -117,9 +115,13 @@ class _Rows:
             raise HarnessError(f"{incomplete} has {len(ids)} of its protocol's {stated[1]} tasks.")
         success, score, turns, invalid = np.array(cells).T.reshape(4, len(seeds), len(ids), -1)
         protocol, name = _without_name(protocol)
+        rows = self._first_rows.values()
+        commas = {
+            m: any(_has_decimal_comma(row.get(m, "")) for row in rows) for m in self._measures
+        }
         return Scores(
             *(method, env, split, model, protocol, seeds),
-            tasks=[self._task(task_id, env, split) for task_id in ids],
+            tasks=[self._task(task_id, env, split, commas) for task_id in ids],
             success=success,
             score=None if np.isnan(score).all() else np.nan_to_num(score),
             turns=None if np.isnan(turns).any() else turns,
@@ -128,9 +130,10 @@ class _Rows:
             protocol_name=name,
         )
 
-    def _task(self, task_id: str, env: str, split: str) -> Task:
+    def _task(self, task_id: str, env: str, split: str, commas: Mapping[str, bool]) -> Task:
+        """`commas` says of each measure whether its column has decimal commas."""
         row = {column: restored(cell) for column, cell in self._first_rows[task_id].items()}
-        numbers = {name: _number(row.get(name, "")) for name in sorted(self._measures)}
+        numbers = {name: _number(row.get(name, ""), commas[name]) for name in sorted(commas)}
         measures = {name: value for name, value in numbers.items() if not math.isnan(value)}
         # Other tools have no such column, but AppWorld's ids are SCENARIO_N.
         implied = task_id.rpartition("_")[0] if env.startswith("appworld") else ""
@@ -147,14 +150,22 @@ def _without_name(protocol: str) -> tuple[str, str]:
 def _count(row: Mapping[str, str], column: str) -> float:
     if not row.get(column):
         return math.nan
-    if (count := _number(row[column])) < 0 or count > MAX_TURNS:
+    if (count := _number(row[column], _has_decimal_comma(row[column]))) < 0 or count > MAX_TURNS:
         raise HarnessError(f"{column} is {row[column]!r}, not a number from 0 to {MAX_TURNS:,}.")
     return count
 
 
-def _number(text: str) -> float:
+def _has_decimal_comma(text: str) -> bool:
+    """Whether it is a number only if read so: 1,5 is, and 1,234 is not."""
+    return math.isnan(_number(text, False)) and not math.isnan(_number(text, True))
+
+
+def _number(text: str, decimal_comma: bool) -> float:
+    if decimal_comma and "," in text:
+        text = text.translate(_SWAPPED)
     with suppress(ValueError):
-        if math.isfinite(number := float(text.replace(",", "."))):
+        plain = text.replace(",", "") if "," in text and _THOUSANDS.fullmatch(text) else text
+        if math.isfinite(number := float(plain)):
             return number
     return math.nan
 

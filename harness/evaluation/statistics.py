@@ -1,14 +1,18 @@
 """Estimates from score grids, in percentage points."""
 
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from scipy.special import expit, logit
 
 from harness.evaluation.scores import BASE, Scores, require_comparable
-from harness.evaluation.uncertainty import Uncertainty, by_unit, uncertainty
+from harness.evaluation.uncertainty import ENOUGH_SEEDS, Uncertainty, by_unit, uncertainty
 
 TAIL = 0.025
-ONE_SEED = "With one training seed, an interval speaks only for evaluation noise."
+FEW_SEEDS = (
+    "With one or two training seeds, an interval is over tasks and speaks only for evaluation "
+    "noise."
+)
 
 
 class Rate(NamedTuple):
@@ -63,13 +67,35 @@ def difference(baseline: Scores, candidate: Scores, family: int = 1) -> Differen
 
 def paired_change(baseline: Scores, candidate: Scores) -> tuple[float, Uncertainty]:
     """As a share, not in points. Tasks are paired; seeds are not."""
-    require_comparable(baseline, candidate)
-    units = _units(candidate if candidate.has_scenarios else baseline)
+    units = paired_units(baseline, candidate)
     sides = [(side, by_unit(side.success, units)) for side in (baseline, candidate)]
     before, after = (table.mean(axis=0) for _, table in sides)
     trained = [table for side, table in sides if side.method != BASE]
     mean = float(candidate.success.mean() - baseline.success.mean())
     return mean, uncertainty(after - before, trained)
+
+
+def paired_units(baseline: Scores, candidate: Scores) -> list[str]:
+    require_comparable(baseline, candidate)
+    return _units(candidate if candidate.has_scenarios else baseline)
+
+
+def has_few_seeds(scores: Scores) -> bool:
+    return scores.method != BASE and len(scores.seeds) < ENOUGH_SEEDS
+
+
+def seed_rates(scores: Scores) -> list[float]:
+    return [100 * float(seed.mean()) for seed in scores.success]
+
+
+def two_seeds(methods: Iterable[Scores]) -> str:
+    """Shows the seeds that are too few for an interval."""
+    shown = {
+        scores.method: "{:.1f} and {:.1f}".format(*seed_rates(scores))
+        for scores in methods
+        if has_few_seeds(scores) and len(scores.seeds) > 1
+    }
+    return " ".join(f"The seeds of {name} scored {rates}." for name, rates in shown.items())
 
 
 def _units(scores: Scores) -> list[str]:

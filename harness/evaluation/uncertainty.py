@@ -15,6 +15,8 @@ from scipy.special import stdtrit
 
 Table: TypeAlias = NDArray[np.float64]
 """[seeds, units]"""
+ENOUGH_SEEDS = 3
+"""From two, Student's margin is 12.7 standard errors, which tells a reader nothing."""
 
 
 class Variance(NamedTuple):
@@ -28,7 +30,7 @@ class Variance(NamedTuple):
 class Uncertainty(NamedTuple):
     units: Variance
     seeds: Variance | None
-    """None where training was not repeated."""
+    """None where training was not repeated often enough."""
     uniform: bool
     """Every unit gave the same value, which does not prove certainty."""
     shared: float = 0.0
@@ -57,24 +59,30 @@ def by_unit(outcomes: NDArray[np.float64], units: Sequence[str]) -> Table:
 def uncertainty(values: NDArray[np.float64], trained: Sequence[Table]) -> Uncertainty:
     """Of the mean of `values`, one for each unit, which came from these trained methods.
 
-    A method with one seed is taken to vary as much as the other does.
+    A method with too few seeds is taken to vary as much as the other does, or as its own show.
     """
     count = len(values)
     uniform = bool(np.ptp(values) < 1e-9)
     units = Variance(0.0 if uniform else float(values.var(ddof=1)) / count, count - 1)
-    repeated = [table for table in trained if len(table) > 1]
+    repeated = [table for table in trained if len(table) >= ENOUGH_SEEDS]
     if not repeated:
         return Uncertainty(units, None, uniform)
 
+    few = [table for table in trained if len(table) < ENOUGH_SEEDS]
     parts, shared = [], 0.0
     for table in repeated:
-        weight = 1 / len(table) + len(trained) - len(repeated)
-        parts.append(Variance(weight * float(table.mean(axis=1).var(ddof=1)), len(table) - 1))
-        shared += weight * _interaction(table) / count
+        spread = seed_variance(table)
+        borrowed = sum(max(spread, seed_variance(other)) / len(other) for other in few)
+        parts.append(Variance(spread / len(table) + borrowed, len(table) - 1))
+        shared += sum(1 / len(side) for side in (table, *few)) * _interaction(table) / count
     over_seeds = sum(part.size for part in parts)
     welch = sum(part.size**2 / part.freedom for part in parts)
     seeds = Variance(over_seeds, over_seeds**2 / welch if welch else 1)
     return Uncertainty(units, seeds, uniform, shared)
+
+
+def seed_variance(table: Table) -> float:
+    return float(table.mean(axis=1).var(ddof=1)) if len(table) > 1 else 0.0
 
 
 def _interaction(table: Table) -> float:

@@ -14,7 +14,7 @@ from harness.core.run_folder import RunFolder
 from harness.envs.base import Environment
 from harness.experiment.config import Config, resolve, resolve_trained
 from harness.experiment.launch import lead
-from harness.experiment.layers import merge, nest
+from harness.experiment.layers import given, merge, nest
 from harness.experiment.method import Method
 
 if TYPE_CHECKING:
@@ -28,6 +28,9 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")  # or `datasets` reports each load
 # At its default of 300,000, a thread that waits for a busy core makes a run many times slower.
 os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+# Two caches keep a CPU kernel for each shape. At 1,024 each, they come to 0.6 GB in bfloat16.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "256")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "256")
 
 FALSE_ALARMS = 0.05
 T = TypeVar("T")
@@ -51,6 +54,7 @@ def run(
     reuse: Location | None = None,
     config: Location | None = None,
     settings: Overrides | None = None,
+    allow_code_change: bool = False,
 ) -> "Result":
     """Train a method, evaluate it against the base model, and write a report."""
     lead()
@@ -66,7 +70,7 @@ def run(
         steps=steps,
         eval={"tasks": eval_tasks},
     )
-    return execute(resolve(named, _path(config)), _path(out), reuse=_path(reuse))
+    return execute(resolve(named, _path(config)), _path(out), None, _path(reuse), allow_code_change)
 
 
 def evaluate(
@@ -82,6 +86,7 @@ def evaluate(
     eval_tasks: int | None = None,
     out: Location | None = None,
     settings: Overrides | None = None,
+    allow_code_change: bool = False,
 ) -> "Result":
     """Score a finished run beside its base, a model, or a model behind an endpoint."""
     lead()
@@ -97,7 +102,9 @@ def evaluate(
         eval=scope,
     )
     within = Path(run).expanduser() / "evaluations" if run else None
-    return execute(_player(run, model, endpoint, named), _path(out), within)
+    return execute(
+        _player(run, model, endpoint, named), _path(out), within, None, allow_code_change
+    )
 
 
 def collect(
@@ -113,6 +120,7 @@ def collect(
     protocol: Location | None = None,
     seed: int | None = None,
     settings: Overrides | None = None,
+    allow_code_change: bool = False,
 ) -> "Collection":
     """Keep winning episodes of a run, a model, an endpoint or else the scripted demonstrator."""
     from harness.experiment.collect import collect
@@ -125,7 +133,17 @@ def collect(
     scripted = run is None and not (model or "model" in named or config.start_from)
     with config.environment() as world:
         folder = Path(out).expanduser()
-        return _wait(collect(config, world, folder, tasks, attempts, scripted=scripted))
+        return _wait(
+            collect(
+                config,
+                world,
+                folder,
+                tasks,
+                attempts,
+                scripted=scripted,
+                allow_code_change=allow_code_change,
+            )
+        )
 
 
 def retention(
@@ -143,6 +161,7 @@ def sweep(
     out: Location | None = None,
     methods: Sequence[str] = (),
     settings: Overrides | None = None,
+    allow_code_change: bool = False,
 ) -> "Sweep":
     """Run a study's methods x environments x seeds, or resume them, and write its report."""
     from harness.experiment.study import read_study
@@ -150,7 +169,7 @@ def sweep(
 
     lead()
     cells = read_study(_path(study), methods, flags(settings))
-    return _wait(sweep(cells, _path(out) or Path("runs", Path(study).stem)))
+    return _wait(sweep(cells, _path(out) or Path("runs", Path(study).stem), allow_code_change))
 
 
 def compare(
@@ -158,12 +177,13 @@ def compare(
     candidate: Location,
     *,
     methods: Sequence[str] = (),
+    envs: Sequence[str] = (),
     false_alarms: float = FALSE_ALARMS,
 ) -> "Comparison":
     """Gate runs, sweeps or score files against a baseline. Figures are in points."""
     from harness.evaluation.gate import compare
 
-    return compare(_path(baseline), _path(candidate), methods, false_alarms)
+    return compare(_path(baseline), _path(candidate), methods, envs, false_alarms)
 
 
 def report(
@@ -184,18 +204,22 @@ def leaderboard(*sources: Location, out: Location = "leaderboards", replace: boo
 
 
 def flags(settings: Overrides | None, **named: object) -> dict[str, Any]:
-    """One layer, in which named arguments beat settings."""
-    given = {k: register(v) if isinstance(v, type) else v for k, v in named.items()}
-    return merge(nest((settings or {}).items()), given)
+    """One layer, in which named arguments beat settings. Only in those does None unset."""
+    arguments = {k: register(v) if isinstance(v, type) else v for k, v in named.items()}
+    return merge(nest((settings or {}).items()), given(arguments))
 
 
 def execute(
-    config: Config, out: Path | None, within: Path | None = None, reuse: Path | None = None
+    config: Config,
+    out: Path | None,
+    within: Path | None = None,
+    reuse: Path | None = None,
+    allow_code_change: bool = False,
 ) -> "Result":
     from harness.experiment.result import read_result
     from harness.experiment.run import run
 
-    return read_result(_wait(run(config, out, within, reuse)))
+    return read_result(_wait(run(config, out, within, reuse, allow_code_change)))
 
 
 def _player(
@@ -203,7 +227,7 @@ def _player(
 ) -> Config:
     if run is None:
         return resolve(
-            merge(named, {"method": "base", "model": model, "endpoint": {"url": endpoint}})
+            merge(named, given({"method": "base", "model": model, "endpoint": {"url": endpoint}}))
         )
     if model or endpoint:
         raise HarnessError("Give either a run folder or --model.")

@@ -23,12 +23,13 @@ class CellCommand(NamedTuple):
     log: Path
 
     @classmethod
-    def of(cls, cell: Cell, out: Path) -> "CellCommand":
+    def of(cls, cell: Cell, out: Path, allow_code_change: bool = False) -> "CellCommand":
         folder = out / "runs" / cell.name
         arguments = [
             *run_arguments(cell.config.chosen),
             f"--out={folder}",
             f"--reuse={folder.parent}",
+            *["--allow-code-change"] * allow_code_change,
         ]
         log = out / "logs" / f"{cell.name}.log"
         return cls([sys.executable, "-P", "-m", "harness", *arguments], folder, log)

@@ -12,9 +12,10 @@ from harness.core.seeds import derive_seed
 from harness.core.types import Brief, Episode, Task
 from harness.envs.base import Environment
 from harness.evaluation.protocol import subset
+from harness.experiment.claim import claim
 from harness.experiment.config import Config
 from harness.experiment.data_file import actions_line, demonstration_line
-from harness.experiment.manifest import claim, describe
+from harness.experiment.manifest import describe
 from harness.experiment.players import open_player
 from harness.experiment.progress import progress
 from harness.rollout.examples import scripted_moves
@@ -39,7 +40,14 @@ class Collection(NamedTuple):
 
 
 async def collect(
-    config: Config, env: Environment, out: Path, size: int | None, attempts: int, *, scripted: bool
+    config: Config,
+    env: Environment,
+    out: Path,
+    size: int | None,
+    attempts: int,
+    *,
+    scripted: bool,
+    allow_code_change: bool,
 ) -> Collection:
     if attempts < 1 or (size is not None and size < 1):
         raise HarnessError("Tasks and attempts must be at least 1.")
@@ -47,7 +55,7 @@ async def collect(
     tasks = subset(env.tasks(env.splits.train), size)
     manifest = await describe(config, env, tasks, has_model=not scripted)
     manifest["config"]["collect"] = {"scripted": scripted, "attempts": attempts}
-    with claim(folder, manifest), recording(folder.faults):
+    with claim(folder, manifest, allow_code_change), recording(folder.faults):
         if folder.actions.exists():
             pass
         elif scripted:

@@ -1,6 +1,7 @@
 """A run's configuration: typed defaults, then the profile, the protocol, a file, and flags."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -15,7 +16,8 @@ from harness.core.stored_run import flatten
 from harness.envs.base import Environment, environment_type
 from harness.evaluation.protocol import EvalSettings
 from harness.experiment.budget import BudgetSettings
-from harness.experiment.layers import Layer, merge, profile, read_file, validate
+from harness.experiment.layers import Layer, given, merge, profile, read_file, validate
+from harness.experiment.method import RolloutSettings
 from harness.experiment.protocol_files import (
     HELD,
     departures,
@@ -25,7 +27,7 @@ from harness.experiment.protocol_files import (
     with_listing_settled,
 )
 from harness.experiment.provenance import set_flags
-from harness.experiment.stages import Stage, resolve_stages
+from harness.experiment.stages import Stage, has_stages, resolve_stages
 from harness.experiment.start import Start, find_start, finished_adapter
 from harness.models.locate import NANO
 from harness.remote.settings import EndpointSettings
@@ -75,6 +77,7 @@ class Config(Settings):
         description="`auto` is bfloat16 on a GPU, and for bfloat16 weights on a CPU that has "
         "instructions for them.",
     )
+    rollout: RolloutSettings = RolloutSettings()
     agent: AgentSettings = AgentSettings()
     prompts: PromptSettings = PromptSettings()
     learner: LearnerSettings = LearnerSettings()
@@ -111,7 +114,7 @@ def resolve(flags: Layer, file: Path | Layer | None = None) -> Config:
     if "method" not in chosen:
         hint = misspelling(["method"], chosen.keys() - Config.model_fields.keys())
         raise HarnessError(f"Name a method, as in --method explorer_zero.{hint}")
-    defaults = profile_for(chosen)
+    defaults = profile_for(chosen | {"stages": partial(has_stages, str(chosen["method"]))})
     if validate(BudgetSettings, chosen.get("budget", {}), "budget") != BudgetSettings():
         del defaults["steps"]
     if validate(EndpointSettings, chosen.get("endpoint", {}), "endpoint").url:
@@ -128,6 +131,8 @@ def resolve(flags: Layer, file: Path | Layer | None = None) -> Config:
         raise HarnessError("An endpoint cannot be trained or given an adapter.")
     if not stages:
         return config.model_copy(update={"steps": 0})
+    if config.steps is None and config.budget == BudgetSettings():
+        raise HarnessError("Without steps, a run needs budget.tokens or budget.seconds.")
     if config.steps == 0:
         raise HarnessError("steps must be at least 1. To evaluate only, use --method base.")
     if config.data.only_listed_tasks and not config.data.files:
@@ -165,10 +170,10 @@ def resolve_trained(trained: RunFolder, flags: Layer) -> Config:
     # Not its servers, or a stranger's folder could choose where prompts and a key are sent.
     kept["sampler"] = stored.sampler.model_dump(exclude={"urls", "replicas"})
     kept |= {"method": "base", "steps": 0, "start_from": trained.path if has_adapter else None}
-    defaults, held = stored_protocol(stored.model_dump(exclude_none=True), flags)
+    defaults, held = stored_protocol(stored.model_dump(), flags)
     if flags.get("protocol") and "samples" in defaults.get("eval", {}):
         del kept["eval"]["samples"]
-    chosen = merge(merge(kept | _environment_table(stored, flags), held), flags)
+    chosen = merge(merge(given(kept) | _environment_table(stored, flags), held), flags)
     return _finish(defaults, chosen, flags, [])
 
 

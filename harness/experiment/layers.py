@@ -75,7 +75,7 @@ def nest(pairs: Iterable[tuple[str, Any]]) -> Layer:
 
 
 def merge(under: Layer, over: Layer, depth: int = 0) -> dict[str, Any]:
-    """`over` wins, table by table. A None is a flag that was not given."""
+    """`over` wins, table by table."""
     if depth > MAX_DEPTH:
         raise HarnessError(f"Tables of settings are nested over {MAX_DEPTH} deep.")
     merged = dict(under)
@@ -84,9 +84,14 @@ def merge(under: Layer, over: Layer, depth: int = 0) -> dict[str, Any]:
             below = merged.get(key)
             table = merge(below if isinstance(below, Mapping) else {}, value, depth + 1)
             merged[key] = table if table or below is None else below
-        elif value is not None:
+        else:
             merged[key] = value
     return merged
+
+
+def given(layer: Layer) -> dict[str, Any]:
+    """Without its Nones."""
+    return {k: given(v) if isinstance(v, Mapping) else v for k, v in layer.items() if v is not None}
 
 
 def read_file(path: Path) -> dict[str, Any]:
@@ -127,7 +132,9 @@ def overlaid(settings: Layer, chosen: Layer) -> dict[str, Any]:
 
 
 def matches(match: Layer, settings: Layer) -> bool:
-    return all(settings.get(key) in listed(wanted) for key, wanted in match.items())
+    """A setting that is a function judges the wanted values itself."""
+    found = ((settings.get(key), listed(wanted)) for key, wanted in match.items())
+    return all(any(map(own, wanted)) if callable(own) else own in wanted for own, wanted in found)
 
 
 def listed(value: Any) -> list[Any]:

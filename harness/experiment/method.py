@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from random import Random
 from typing import Any, ClassVar, Literal, Protocol, TypeAlias
 
+from pydantic import Field
+
 from harness.core.plugins import load_plugin
 from harness.core.settings import Settings
 from harness.core.types import Brief, Episode, Group, Task
@@ -14,6 +16,14 @@ SOLVER = "solver"
 """The adapter that is evaluated, saved as the final policy, and passed to the next stage."""
 
 Need: TypeAlias = Literal["states", "actions", "demonstrations"]
+
+
+class RolloutSettings(Settings):
+    """The `[rollout]` table. A method whose settings have these names gets the shared values."""
+
+    tasks_per_step: int = Field(16, ge=1, le=4096, description="Groups in a step.")
+    group_size: int = Field(8, ge=2, le=1024, description="Rollouts of each task.")
+    max_turns: int | None = Field(None, ge=1, description="In training. Unset: as in evaluation.")
 
 
 class Context(Protocol):
@@ -86,6 +96,8 @@ class Method(ABC):
     """Checked before a run starts, rather than when its stage does."""
     share: ClassVar[float] = 1.0
     """Of a chain's budget, in proportion to the other stages' shares."""
+    rollout_names: ClassVar[Mapping[str, str]] = {}
+    """What its settings call those of `[rollout]`, where that is another name."""
 
     def __init__(self, settings: Any) -> None:
         self.settings = settings

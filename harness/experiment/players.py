@@ -35,7 +35,7 @@ async def open_player(
 @asynccontextmanager
 async def _remote_policy(config: Config, loop: AgentLoop, store: Path) -> AsyncIterator[Policy]:
     """Replies are kept in `store` until the work is done, so a repeat pays only for the rest."""
-    from harness.remote.chat import Endpoint, with_thinking
+    from harness.remote.chat import Endpoint, says_something, with_thinking
     from harness.remote.client import new_session
     from harness.rollout.remote import RemotePolicy
 
@@ -46,7 +46,7 @@ async def _remote_policy(config: Config, loop: AgentLoop, store: Path) -> AsyncI
     request = with_thinking(request, config.agent.thinking)
 
     async def complete(body: dict[str, Any]) -> dict[str, Any] | None:
-        return await replies.get(body, partial(endpoint.complete, http, body))
+        return await replies.get(body, partial(endpoint.complete, http, body), says_something)
 
     try:
         async with new_session(config.endpoint.timeout) as http:

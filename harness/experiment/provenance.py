@@ -6,20 +6,28 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
+from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
 
 from harness.core.plugins import OWN_PACKAGES
 from harness.core.seeds import digest, file_hash
+from harness.core.settings import is_unset
+from harness.core.stored_run import LIBRARIES
 from harness.experiment.layers import Layer
 
-_PACKAGES = ("agent-rl-harness", "torch", "transformers", "peft", "vllm")
+_PACKAGES = ("agent-rl-harness", *LIBRARIES)
 _ROOT = Path(__file__).parents[2]
+_ONLY_SHOW = ("cli", "reporting")
+"""No result depends on these. Each method has a hash of its own."""
 _FLAGS = ("method", "env", "profile", "model", "protocol", "start_from", "seed", "steps")
 
 
-def versions() -> dict[str, str | None]:
-    sources = sorted(path for name in OWN_PACKAGES for path in (_ROOT / name).rglob("*.py"))
+@cache
+def versions() -> Mapping[str, str | None]:
+    """Once, since a process goes on with the code that it first imported."""
+    own = _ROOT / "harness"
+    sources = sorted(p for p in own.rglob("*.py") if p.relative_to(own).parts[0] not in _ONLY_SHOW)
     return {
         "python": platform.python_version(),
         **{name: found.version for name in _PACKAGES for found in distributions(name=name)},
@@ -46,9 +54,10 @@ def _commit() -> str | None:
 def run_arguments(chosen: Layer) -> list[str]:
     """Those of `harness run` that make these choices."""
     arguments = ["run"]
-    for key in (key for key in _FLAGS if key in chosen):
+    flagged = [key for key in _FLAGS if not is_unset(chosen.get(key))]
+    for key in flagged:
         arguments += [f"--{key.replace('_', '-')}", str(chosen[key])]
-    return [*arguments, *_assignments({k: v for k, v in chosen.items() if k not in _FLAGS})]
+    return [*arguments, *_assignments({k: v for k, v in chosen.items() if k not in flagged})]
 
 
 def command_line(chosen: Layer) -> str:
@@ -63,8 +72,8 @@ def _assignments(table: Layer, prefix: str = "") -> Iterator[str]:
     for key, value in table.items():
         if isinstance(value, Mapping):
             yield from _assignments(value, f"{prefix}{key}.")
-        elif value is not None:
-            yield from ("--set", f"{prefix}{key}={_toml(value)}")
+        else:
+            yield from ("--set", f"{prefix}{key}={'none' if value is None else _toml(value)}")
 
 
 def _toml(value: object) -> str:

@@ -61,6 +61,8 @@ def read_result(folder: RunFolder) -> Result:
         lines += [
             f"{final.cut_short} of {final.success.size} episodes failed by reaching {limits}."
         ]
+    if manifest.get("earlier_code"):
+        lines += [f"The run was resumed across a change of code: {run.code}."]
     if folder.faults.exists():
         faults = folder.faults.read_bytes().count(b"\n")
         lines += [f"Faults retried, none of them scored: {faults}. See {folder.faults}"]

@@ -12,9 +12,9 @@ from harness.core.stored_run import StoredRun
 from harness.envs.base import environment_type
 from harness.evaluation.retention import add_retention, retention_scores
 from harness.evaluation.statistics import Difference, Rate, difference, rate
+from harness.experiment.claim import hold
 from harness.experiment.config import Config, stored_config
 from harness.experiment.layers import validate
-from harness.experiment.manifest import hold
 from harness.experiment.nano import nano_folder
 from harness.experiment.start import find_start, finished_adapter
 from harness.models.locate import NANO, model_folder, weights_hash

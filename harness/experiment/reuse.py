@@ -47,14 +47,17 @@ def stage_keys(manifest: Mapping[str, Any]) -> list[str]:
 def _key(manifest: Mapping[str, Any], left_out: str) -> str:
     kept = {k: v for k, v in essentials(manifest).items() if not re.fullmatch(left_out, k)}
     env_code = manifest["hashes"].get(f"code.{short_name(manifest['config']['env'])}")
-    return digest([kept, env_code, {**manifest.get("versions", {}), "commit": None}])
+    versions = {**manifest.get("versions", {}), "commit": None}
+    return digest([kept, env_code, versions, manifest.get("earlier_code")])
 
 
 class Donors:
     """The runs directly inside one folder."""
 
     def __init__(self, within: Path | None, folder: RunFolder, manifest: Mapping[str, Any]) -> None:
-        self._within, self._folder, self._manifest = within, folder, manifest
+        # Nothing shows which model is behind an endpoint now.
+        self._within = None if manifest["config"]["endpoint"]["url"] else within
+        self._folder, self._manifest = folder, manifest
 
     def give_base_scores(self) -> bool:
         """Whether the run has them now."""

@@ -4,15 +4,14 @@ from pathlib import Path
 
 from harness.core.errors import HarnessError
 from harness.core.faults import recording
-from harness.core.files import file_name
 from harness.core.plugins import short_name
 from harness.core.run_folder import RunFolder
-from harness.core.stored_run import identity
 from harness.envs.base import Environment
 from harness.evaluation.protocol import subset
+from harness.experiment.claim import claim, default_folder
 from harness.experiment.config import Config
 from harness.experiment.launch import lead
-from harness.experiment.manifest import claim, describe
+from harness.experiment.manifest import describe
 from harness.experiment.memory import estimate_memory, require_fit
 from harness.experiment.method import SOLVER
 from harness.experiment.players import open_player
@@ -23,7 +22,11 @@ from harness.sampling.vllm.launch import require_vllm
 
 
 async def run(
-    config: Config, out: Path | None = None, within: Path | None = None, reuse: Path | None = None
+    config: Config,
+    out: Path | None = None,
+    within: Path | None = None,
+    reuse: Path | None = None,
+    allow_code_change: bool = False,
 ) -> RunFolder:
     """Start or resume. Without `out`, the same command finds the same folder `within` one."""
     if reuse and not reuse.is_dir():
@@ -31,7 +34,7 @@ async def run(
     if not config.endpoint.url:
         _require_means(config)
     with config.environment() as env:
-        return await _run(config, env, out, within, reuse)
+        return await _run(config, env, out, within, reuse, allow_code_change)
 
 
 def _require_means(config: Config) -> None:
@@ -48,7 +51,12 @@ def _require_means(config: Config) -> None:
 
 
 async def _run(
-    config: Config, env: Environment, out: Path | None, within: Path | None, reuse: Path | None
+    config: Config,
+    env: Environment,
+    out: Path | None,
+    within: Path | None,
+    reuse: Path | None,
+    allow_code_change: bool,
 ) -> RunFolder:
     if any("states" in stage.kind.needs for stage in config.stages):
         env.state_model()
@@ -60,14 +68,13 @@ async def _run(
     name = f"{manifest['label']}-{short_name(config.env)}-seed{config.seed}"
     if within:
         name = f"{short_name(config.env)}-{config.eval.split}"
-    default = (within or Path("runs")) / file_name(f"{name}-{identity(manifest)}")
-
-    folder = RunFolder(out or default)
-    with claim(folder, manifest), recording(folder.faults):
+    parent = within or Path("runs")
+    folder = RunFolder(out) if out else default_folder(parent, name, manifest, allow_code_change)
+    with claim(folder, manifest, allow_code_change), recording(folder.faults):
         scorer = Scorer(config, tasks, manifest, folder)
         # Unasked, only in our own folder, and not where a plug-in may rest on unhashed files.
         own = not out and f"code.{short_name(config.env)}" not in manifest["hashes"]
-        bases = Donors(reuse or (default.parent if own else None), folder, manifest)
+        bases = Donors(reuse or (parent if own else None), folder, manifest)
         if folder.scores.exists():
             pass
         elif config.stages or config.start_from:

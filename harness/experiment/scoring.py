@@ -11,6 +11,7 @@ from harness.core.errors import HarnessError
 from harness.core.plugins import short_name
 from harness.core.run_folder import RunFolder
 from harness.core.types import Episode, Task
+from harness.envs.requirements import refuse, task_flaw
 from harness.evaluation.protocol import grid
 from harness.evaluation.score_file import name_term, score_row, write_scores
 from harness.evaluation.scores import BASE
@@ -53,7 +54,10 @@ class Scorer:
         self, agent: AgentLoop, policy: Policy, journal: "_Journal", title: str
     ) -> list[dict[str, Any]]:
         config, samples = self.config, self.config.eval.samples
-        briefs, seeds = grid([agent.env.measured(t) for t in self.tasks], samples, config.seed)
+        tasks = [agent.env.measured(task) for task in self.tasks]
+        for task in tasks:
+            refuse(task_flaw(task))
+        briefs, seeds = grid(tasks, samples, config.seed)
         # A CPU's rounding depends on which episodes share a batch. So that a resumed run repeats
         # an unbroken one, it plays them in fixed rounds, and an unfinished round again.
         every, size = range(len(briefs)), config.agent.concurrency
@@ -68,12 +72,16 @@ class Scorer:
             ]
 
         first: list[Episode] = []
-        watch = Watch()
+        watch, silent = Watch(), dict[int, dict[str, Any]]()
         with progress(title, len(briefs), len(briefs) - sum(map(len, waiting))) as advance:
 
             def keep(numbers: Sequence[int], position: int, episode: Episode) -> None:
                 row = score_row(episode, numbers[position] % samples)
-                journal.add(numbers[position], {"row": row, "transcript": episode.transcript()})
+                entry = {"row": row, "transcript": episode.transcript()}
+                if config.endpoint.url and _is_silent(episode):
+                    silent[numbers[position]] = entry  # not kept, so that a repeat asks again
+                else:
+                    journal.add(numbers[position], entry)
                 advance()
                 if len(first) < min(FIRST_EPISODES, len(briefs)):
                     first.append(episode)
@@ -84,7 +92,12 @@ class Scorer:
                 cells = [briefs[n] for n in numbers], [seeds[n] for n in numbers]
                 episodes = await agent.run_all(*cells, policy, partial(keep, numbers))
                 watch.tell("replies", failing_actions(episodes))
-        return [journal.entries[n] for n in every]
+        if 2 * len(silent) > len(briefs):
+            raise HarnessError(
+                f"The endpoint sent only empty replies in {len(silent)} of {len(briefs)} episodes, "
+                "so nothing is scored. Check the server and its chat template, then run this again."
+            )
+        return [silent.get(n) or journal.entries[n] for n in every]
 
     def _labels(self, agent: AgentLoop, name: str) -> dict[str, object]:
         config, manifest = self.config, self.manifest
@@ -105,6 +118,10 @@ class Scorer:
             "model": Path(config.model).name if Path(config.model).is_absolute() else config.model,
             "protocol": " ".join(filter(None, terms)),
         }
+
+
+def _is_silent(episode: Episode) -> bool:
+    return bool(episode.turns) and not any(t.reply.strip() or t.cut_off for t in episode.turns)
 
 
 class _Journal:

@@ -8,6 +8,11 @@ from harness.core.run_folder import RunFolder, read_json
 from harness.core.stored_run import Cost, StoredRun
 from harness.training.settings import LearnerSettings
 
+_BASE_UNCHANGED = (None, True, False, "gaussian", "eva", "orthogonal")
+"""Of PEFT's ways to begin an adapter. PiSSA, OLoRA, CorDA and LoftQ are not among them."""
+_UNSUPPORTED = ("use_rslora", "alpha_pattern", "alora_invocation_tokens", "layer_replication")
+"""The weights of these would load, and compute something else."""
+
 
 class Start(NamedTuple):
     adapter: Path
@@ -28,12 +33,17 @@ def find_start(path: Path, learner: LearnerSettings) -> Start:
     if not (adapter / "adapter_model.safetensors").is_file():
         raise HarnessError(f"{adapter} has no adapter_model.safetensors. A pickle is never loaded.")
     stored = read_json(adapter / "adapter_config.json")
+    if (begun := stored.get("init_lora_weights")) not in _BASE_UNCHANGED:
+        raise HarnessError(
+            f"{adapter} began with init_lora_weights={begun!r}, which changes the base's weights. "
+            "Save it again as plain LoRA, with PEFT's path_initial_model_for_weight_conversion."
+        )
     if (stored.get("r"), stored.get("lora_alpha")) != (learner.rank, learner.alpha):
         raise HarnessError(
             f"{adapter} needs --set learner.rank={stored.get('r')} "
             f"--set learner.alpha={stored.get('lora_alpha')}."
         )
-    if scaled := [key for key in ("use_rslora", "alpha_pattern") if stored.get(key)]:
+    if scaled := [key for key in _UNSUPPORTED if stored.get(key)]:
         raise HarnessError(f"{adapter} uses {scaled[0]}, which the learner does not have.")
 
     where = adapter.resolve()

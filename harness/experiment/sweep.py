@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from harness.core.run_folder import RunFolder
 from harness.experiment.cells import CellCommand, Place, ThisMachine
+from harness.experiment.claim import say_stored
 from harness.experiment.manifest import is_finished
 from harness.experiment.reuse import stage_keys
 from harness.experiment.study import Cell, Study
@@ -26,11 +27,11 @@ class Sweep(NamedTuple):
         return "\n".join(lines + [f"Report: {self.report}"] * bool(self.report))
 
 
-async def sweep(study: Study, out: Path) -> Sweep:
+async def sweep(study: Study, out: Path, allow_code_change: bool = False) -> Sweep:
     from harness.reporting.report import write_report
 
-    launches = {cell.name: CellCommand.of(cell, out) for cell in study.cells}
-    failed = await _run_cells(study, launches, _place(study, out))
+    launches = {cell.name: CellCommand.of(cell, out, allow_code_change) for cell in study.cells}
+    failed = await _run_cells(study, launches, _place(study, out), allow_code_change)
     finished = [launch.folder for name, launch in launches.items() if name not in failed]
     title = study.settings.title
     if failed:  # a report must not pass for that of the whole study
@@ -50,14 +51,16 @@ def _place(study: Study, out: Path) -> Place:
 
 
 async def _run_cells(
-    study: Study, launches: Mapping[str, CellCommand], place: Place
+    study: Study, launches: Mapping[str, CellCommand], place: Place, allow_code_change: bool
 ) -> dict[str, str]:
-    def is_done(cell: Cell) -> bool:
-        return is_finished(RunFolder(launches[cell.name].folder), cell.config)
+    def is_done(cell: Cell, any_code: bool = allow_code_change) -> bool:
+        return is_finished(RunFolder(launches[cell.name].folder), cell.config, any_code)
 
     waiting = [cell for cell in study.cells if not is_done(cell)]
     if skipped := len(study.cells) - len(waiting):
         print(f"{skipped} of {len(study.cells)} cells had finished.", file=sys.stderr)
+        names = launches.keys() - {cell.name for cell in waiting}
+        say_stored([RunFolder(launches[name].folder) for name in names])
     lanes, slots = _lanes(waiting), asyncio.Semaphore(place.jobs)
     numbers, failed = iter(range(skipped + 1, len(study.cells) + 1)), {}
     for launch in (launches[cell.name] for cell in waiting):
@@ -70,7 +73,7 @@ async def _run_cells(
         async with slots:
             for cell in lane:
                 log, outcome = launches[cell.name].log, "finished"
-                if (status := await place.run(launches[cell.name])) or not is_done(cell):
+                if (status := await place.run(launches[cell.name])) or not is_done(cell, True):
                     failed[cell.name] = _reason(status, log)
                     outcome = f"failed. {failed[cell.name]} See {log}"
                 print(f"[{next(numbers)}/{len(launches)}] {cell.name} {outcome}", file=sys.stderr)

@@ -1,6 +1,6 @@
 """From a model's name to its folder and its identity."""
 
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from harness.core.downloads import fetch
@@ -11,6 +11,7 @@ NANO = "nano"
 PRETRAINING = "pretraining.json"
 BUNDLED = Path(__file__).with_name("nano")
 _FILES = ["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model"]
+_DEFINING = ["*config.json", "*token*.json", "vocab.*", "merges.txt", "*.model", "*.index.json"]
 
 
 def model_folder(name: str) -> Path:
@@ -32,7 +33,20 @@ def is_nano(name: str) -> bool:
 
 
 def weights_hash(folder: Path) -> str:
-    return digest([file_hash(path) for path in sorted(folder.glob("*.safetensors"))])
+    paths = sorted(folder.glob("*.safetensors"))
+    return digest([_hash_once(p.resolve(), (s := p.stat()).st_size, s.st_ctime_ns) for p in paths])
+
+
+@cache
+def _hash_once(path: Path, size: int, changed: int) -> str:
+    """A sweep asks for each of its cells."""
+    return file_hash(path)
+
+
+def files_hash(folder: Path) -> str:
+    """Of all else that makes the model: its configuration, its tokenizer and its end tokens."""
+    paths = {path for pattern in _DEFINING for path in folder.glob(pattern) if path.is_file()}
+    return digest({path.name: file_hash(path) for path in paths})
 
 
 def template_hash(folder: Path) -> str:

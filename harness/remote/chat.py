@@ -79,6 +79,14 @@ def chat_message(role: str, content: str) -> dict[str, Any]:
     return {"role": role, "content": defuse(content, CONTROL)}
 
 
+def says_something(completion: dict[str, Any] | None) -> bool:
+    """An empty reply may be the server's fault. None, an overflow, is an answer."""
+    if completion is None or completion["choices"][0].get("finish_reason") == "length":
+        return True
+    message = completion["choices"][0]["message"]
+    return bool(str(message.get("content") or "").strip() or message.get("tool_calls"))
+
+
 def _completion(text: str) -> dict[str, Any] | None:
     """Some gateways report an upstream fault with status 200."""
     try:

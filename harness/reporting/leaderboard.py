@@ -17,7 +17,7 @@ from harness.core.stored_run import Cost, StoredRun, identity
 from harness.evaluation.results import Board, Entry, find_results, read_results
 from harness.evaluation.retention import add_retention, read_retention
 from harness.evaluation.score_file import read_scores
-from harness.evaluation.statistics import ONE_SEED, rate
+from harness.evaluation.statistics import FEW_SEEDS, rate, two_seeds
 from harness.reporting import published
 from harness.reporting.paths import portable
 from harness.reporting.table import Column, Table, interval, markdown_text
@@ -28,8 +28,8 @@ _GROUPS = "solver_groups"
 _TEXT_COLUMNS = ("Method", "Seeds", "Code", "Configuration")
 _LEGEND = (
     "Success is the mean ± standard deviation over sample passes. The interval covers tasks and, "
-    f"with several, training seeds. {ONE_SEED} Cost is that of training, as a mean over seeds. "
-    "Code is the harness's commit, and Configuration leads to the first seed's manifest."
+    f"with three or more, training seeds. {FEW_SEEDS} Cost is that of training, as a mean over "
+    "seeds. Code is the harness's commit, and Configuration leads to the first seed's manifest."
 )
 
 
@@ -43,13 +43,13 @@ def update_leaderboard(sources: Sequence[Path], out: Path, *, replace: bool = Fa
         raise HarnessError(f"{path} has no manifest, and a leaderboard needs a run's provenance.")
     lock = FileLock(cache_folder() / f"leaderboard-{digest(str(out.resolve()))[:12]}.lock")
     with lock, scratch() as staging:
-        new = [_compact(run, staging / str(n)) for n, run in enumerate(found.runs)]
-        old = find_results([store]).runs if any(store.glob("*/*/manifest.json")) else []
-        outdated = {_subject(run) for run in new} if replace else set()
-        kept = [run for run in old if _subject(run) not in outdated]
-        if not kept and not new:
-            raise HarnessError(f"{out} holds no runs yet. Name some to add.")
-        places = {run.folder.path: run for run in kept}
+        old = _copies(store)
+        known = {run.folder.path.resolve() for run in old}
+        added = [run for run in found.runs if run.folder.path.resolve() not in known]
+        new = [_compact(run, staging / str(n)) for n, run in enumerate(added)]
+        outdated = set(map(_subject, new)) if replace else set()
+        dropped = [run for run in old if outdated and _subject(run) in outdated]
+        places = {run.folder.path: run for run in old if run not in dropped}
         for run in new:
             earlier = places.setdefault(store / _place(run), run)
             if _unpacked(earlier) != _unpacked(run):
@@ -57,20 +57,46 @@ def update_leaderboard(sources: Sequence[Path], out: Path, *, replace: bool = Fa
                     f"{store / _place(run)} has other scores for the same settings and seed. "
                     "To drop the method's earlier runs, add --replace."
                 )
+        if not places:
+            raise HarnessError(f"{out} holds no runs yet. Name some to add.")
+        written = [path for path, run in places.items() if run in new]
+        for path in (*written, *(run.folder.path for run in dropped)):
+            _require_own(path, store)
         text = _page(read_results([places[path].folder.path for path in sorted(places)]).boards)
 
-        for path in (path for path in places if places[path] in new):
+        for path in written:
             with atomic(path) as made:
                 shutil.copytree(places[path].folder.path, made)
-                if any(run.folder.path == path for run in old):
+                if path.exists():
                     shutil.rmtree(path)
         for run in new:  # it may have been measured since the run was added
             for ability, outcomes in read_retention(run.folder).items():
                 add_retention(RunFolder(store / _place(run)), ability, outcomes)
-        for run in (run for run in old if run.folder.path not in places):
+        for run in (run for run in dropped if run.folder.path not in places):
             shutil.rmtree(run.folder.path)
         write_text(page, text)
     return page
+
+
+def _copies(store: Path) -> list[StoredRun]:
+    """Real runs may lie beside them, as under `--out .`; those keep their scores uncompressed."""
+    folders = (RunFolder(path.parent) for path in sorted(store.glob("*/*/scores.csv.gz")))
+    return [StoredRun(folder) for folder in folders if folder.manifest.exists()]
+
+
+def _require_own(path: Path, store: Path) -> None:
+    """That nothing is there but what a leaderboard wrote."""
+    if not path.exists():
+        return
+    copy = RunFolder(path, compressed=True)
+    own = {copy.manifest, copy.metrics, copy.scores, copy.base_scores, copy.retention}
+    own |= {copy.episodes, copy.records(_GROUPS, "all")}
+    others = sorted(set(path.rglob("*")) - own)
+    if others or path.is_symlink() or path != store / _place(StoredRun(copy)):
+        raise HarnessError(
+            f"A leaderboard did not write {[*others, path][0]}, so it will not remove it. "
+            "Move it, or choose another --out."
+        )
 
 
 def _compact(run: StoredRun, path: Path) -> StoredRun:
@@ -99,16 +125,17 @@ def _unpacked(run: StoredRun) -> list[bytes]:
     return gzip.decompress(run.folder.scores.read_bytes()).splitlines()
 
 
-def _subject(run: StoredRun) -> tuple[str, ...]:
-    config = run.manifest["config"]
-    split = (config.get("eval") or {}).get("split", "")
-    return run.manifest["label"], config["env"], split, config["model"]
+def _subject(run: StoredRun) -> tuple[object, ...]:
+    """A row of one table, at one number of samples."""
+    scores = read_scores(run.folder.scores)[0]
+    table = scores.env, scores.split, scores.model, run.manifest["hashes"].get("model")
+    return run.manifest["label"], *table, scores.protocol, scores.success.shape[1:]
 
 
 def _place(run: StoredRun) -> Path:
-    label, env, *_ = _subject(run)
-    name = f"{label}-seed{run.manifest['config']['seed']}-{identity(run.manifest)}"
-    return Path(file_name(env), file_name(name))
+    config = run.manifest["config"]
+    name = f"{run.manifest['label']}-seed{config['seed']}-{identity(run.manifest)}"
+    return Path(file_name(config["env"]), file_name(name))
 
 
 def _page(boards: Sequence[Board]) -> str:
@@ -141,6 +168,7 @@ def _section(board: Board) -> list[str]:
         f"## {markdown_text(f'{board.env} {board.split}: {board.model}')}",
         markdown_text(f"{weights}Protocol: {protocol}."),
         Table(columns, [list(row.values()) for row in rows], links=links).markdown(),
+        *filter(None, [markdown_text(two_seeds(entry.scores for entry in entries))]),
     ]
     commands = [line for entry in entries for run in entry.runs[:1] for line in run.commands]
     if not commands:

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 from harness.core.types import Brief, Call, Episode, Observation, State, StopReason, Turn
 from harness.envs.base import Environment, Session
+from harness.envs.requirements import observation_flaw, refuse
 from harness.rollout.examples import Examples
 from harness.rollout.formats import action_format
 from harness.rollout.protocol import Protocol
@@ -177,6 +178,7 @@ class AgentLoop:
         return Observation(tool.reply, done=tool.ends_episode, valid=False)
 
     def _keep_score(self, episode: Episode, observation: Observation) -> None:
+        refuse(observation_flaw(observation))
         if observation.score is not None:
             earlier = episode.score if self.settings.score == "best" else None
             episode.score = max(observation.score, -inf if earlier is None else earlier)

@@ -44,6 +44,7 @@ class ExplorerZero(Method):
     settings_type = ExplorerZeroSettings
     settings: ExplorerZeroSettings
     needs = ("states",)
+    rollout_names: ClassVar[Mapping[str, str]] = {"tasks_per_step": "solver_tasks"}
     variants: ClassVar[Mapping[str, Variant]] = {
         "no_subtasks": Variant("The proposer declares no subtasks.", proposer="interactive"),
         "one_shot": Variant("The proposer writes a task without acting.", proposer="one_shot"),

@@ -8,7 +8,6 @@ from typing import NamedTuple, TypeAlias
 
 from scipy.special import betaincinv
 
-from harness.evaluation.results import differing_settings
 from harness.evaluation.scores import BASE, Scores
 from harness.evaluation.statistics import TAIL, difference
 from harness.reporting.report.bins import COMPLEXITY, Subset, complexity_bins
@@ -186,6 +185,4 @@ def _unequal(study: Study, ours: str, theirs: str) -> list[str]:
     caveats = ["cost unknown"] if ratio is None else []
     if ratio and not 1 / _EQUAL_COST <= ratio <= _EQUAL_COST:
         caveats.append(f"at {ratio:.2f} times the tokens")
-    settings = differing_settings([*study.runs[ours], *study.runs[theirs]])
-    shared = [key for key in settings if key.startswith(("learner.", "agent.", "env_settings."))]
-    return caveats + [f"{key} differs" for key in shared]
+    return caveats + [f"{key} differs" for key in study.other_differences(ours, theirs)]

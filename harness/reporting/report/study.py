@@ -11,6 +11,7 @@ from harness.evaluation.collapse_check import CollapseCheck, check_collapse
 from harness.evaluation.results import Board
 from harness.evaluation.retention import Ability, retention_scores
 from harness.evaluation.scores import BASE, Scores
+from harness.evaluation.settings import Differences, other_differences
 from harness.reporting.paths import without_folders
 from harness.reporting.report.labels import counterparts, named
 
@@ -75,6 +76,9 @@ class Study:
     def cost_ratio(self, candidate: str, baseline: str) -> float | None:
         ours, theirs = self.tokens(candidate), self.tokens(baseline)
         return ours / theirs if ours and theirs else None
+
+    def other_differences(self, ours: str, theirs: str) -> Differences:
+        return other_differences(self.runs[ours], self.runs[theirs])
 
     def logged(self, method: str, metric: str) -> list[list[float]]:
         """The values of each seed that has any, in order."""

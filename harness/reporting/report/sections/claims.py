@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from harness.evaluation.statistics import ONE_SEED
+from harness.evaluation.statistics import FEW_SEEDS
 from harness.reporting.report.document import ABSENT, Block, Exhibit
 from harness.reporting.report.evidence import Test
 from harness.reporting.report.over_seeds import Estimate
@@ -44,7 +44,7 @@ def _table(study: Study, family: Family) -> Iterator[Exhibit]:
         "Late and early are the last and first third of the steps that log a metric."
         * any("late" in test.quantity for _, test in tests),
         "An interval over seeds needs two or more that differ." * (size < len(tests)),
-        f"\N{DAGGER} {ONE_SEED}" * (not all(test.covers_seeds for _, test in tests)),
+        f"\N{DAGGER} {FEW_SEEDS}" * (not all(test.covers_seeds for _, test in tests)),
     ]
     caption = " ".join(filter(None, notes))
     yield Exhibit(f"claims_{family.name}", caption, Table(columns, rows), records)

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations
 
 from harness.evaluation.scores import BASE
-from harness.evaluation.statistics import ONE_SEED, difference, rate
+from harness.evaluation.settings import in_words
+from harness.evaluation.statistics import FEW_SEEDS, difference, rate, two_seeds
 from harness.reporting.report.document import ABSENT, Block, Exhibit
 from harness.reporting.report.labels import counterparts, named, numbered, parent, split_name
 from harness.reporting.report.study import Study
@@ -58,17 +59,19 @@ def correction(family: int) -> str:
 
 def _compared(
     study: Study, name: str, subject: str, pairs: Sequence[tuple[str, str]]
-) -> Iterator[Exhibit]:
+) -> Iterator[Block]:
     if not pairs:
         return
     has_cost = any(study.cost_ratio(*pair) for pair in pairs)
     several = len(pairs) > 1
-    rows, records = [], []
+    rows, records, confounds = [], [], []
     for method, against in pairs:
         change = difference(study.scores[against], study.scores[method], family=len(pairs))
         alone = difference(study.scores[against], study.scores[method])
         ours, theirs = (rate(study.scores[side]).mean for side in (method, against))
         ratio = study.cost_ratio(method, against)
+        unequal = in_words(study.other_differences(method, against))
+        confounds += [f"{method} and {against} also differ in {unequal}."] * bool(unequal)
         rows.append(
             [
                 *(method, against, f"{ours:.1f} vs {theirs:.1f}"),
@@ -82,6 +85,7 @@ def _compared(
             | change._asdict()
             | {"uncorrected_low": alone.ci_low, "uncorrected_high": alone.ci_high}
             | {"direction": change.direction, "family": len(pairs), "cost_ratio": ratio}
+            | {"other_differences": unequal}
         )
     columns = [
         *(Column(title, numeric=False) for title in ("Method", "Against")),
@@ -94,6 +98,8 @@ def _compared(
         f"Differences are in points, paired by {study.unit}.",
         correction(len(pairs)),
         "The cost ratio is of training tokens." * has_cost,
-        f"\N{DAGGER} {ONE_SEED}" * (not all(record["covers_seeds"] for record in records)),
+        f"\N{DAGGER} {FEW_SEEDS}" * (not all(record["covers_seeds"] for record in records)),
+        two_seeds(study.scores[side] for pair in pairs for side in pair),
     ]
     yield Exhibit(name, " ".join(filter(None, notes)), Table(columns, rows), records)
+    yield from confounds

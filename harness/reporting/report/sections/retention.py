@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from harness.evaluation.scores import BASE
-from harness.evaluation.statistics import ONE_SEED, difference, rate
+from harness.evaluation.statistics import FEW_SEEDS, difference, rate
 from harness.reporting.report.document import Block, Exhibit, Listing
 from harness.reporting.report.sections.comparisons import correction
 from harness.reporting.report.study import Study
@@ -45,7 +45,7 @@ def changes(study: Study) -> Iterator[Block]:
     notes = [
         "General ability before and after training, by lm-evaluation-harness, paired by item.",
         correction(len(pairs)),
-        f"\N{DAGGER} {ONE_SEED}" * (not all(record["covers_seeds"] for record in records)),
+        f"\N{DAGGER} {FEW_SEEDS}" * (not all(record["covers_seeds"] for record in records)),
     ]
     yield Exhibit("retention", " ".join(filter(None, notes)), Table(columns, rows), records)
     yield Listing([f"{task}: {metric} {protocol}" for task, metric, protocol in study.retention])

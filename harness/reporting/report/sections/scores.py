@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from harness.evaluation.scores import BASE, UNRECORDED, Scores
-from harness.evaluation.statistics import ONE_SEED, Rate, rate
+from harness.evaluation.statistics import FEW_SEEDS, Rate, has_few_seeds, rate, two_seeds
 from harness.reporting.report.document import ABSENT, Block, Chart, Exhibit, Panel, Point
 from harness.reporting.report.labels import even_parts, numbered
 from harness.reporting.report.study import Study
@@ -129,9 +129,9 @@ def _best(rates: Mapping[str, Rate]) -> list[str]:
 
 def _cautions(study: Study) -> Iterator[str]:
     trained = {name: scores for name, scores in study.scores.items() if name != BASE}
-    if single := [name for name, scores in trained.items() if len(scores.seeds) == 1]:
+    if single := [name for name, scores in trained.items() if has_few_seeds(scores)]:
         which = "every method" if len(single) == len(trained) else ", ".join(single)
-        yield f"{ONE_SEED} Here that holds for {which}."
+        yield f"{FEW_SEEDS} Here that holds for {which}. {two_seeds(trained.values())}".strip()
     if study.unrecorded:
         yield f"The scores of {', '.join(study.unrecorded)} {UNRECORDED}"
     cut = [
