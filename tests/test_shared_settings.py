@@ -72,7 +72,7 @@ def test_a_methods_own_table_beats_the_shared_one_which_beats_the_profile():
             ["explorer_zero:no_subtasks+zero_rl", "explorer_guide+actguide"],
         ),
         ({"profile": "h100"}, 200, ["explorer_zero:no_subtasks", "sft_rl"]),
-        ({"model": HUB}, 104, ["sft_rl", "sft + actguide:always_on"]),
+        ({"model": HUB}, 82, ["sft_rl", "sft + actguide:always_on"]),
     ],
 )
 def test_stages_are_matched_by_what_they_are(where, steps, methods):

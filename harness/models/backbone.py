@@ -1,11 +1,10 @@
 """A causal language model, split into its hidden states and its head."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 
 from harness.core.errors import HarnessError
 from harness.models.attention import IMPLEMENTATION, Layout, Tree
@@ -76,14 +75,14 @@ class Backbone:
         return torch.tanh(logits / self._cap) * self._cap if self._cap else logits
 
     def logprobs(self, hidden: Tensor, targets: Tensor) -> Tensor:
-        """In chunks that are recomputed in the backward pass, so logits never pile up."""
+        """In chunks, of which no logits are kept for the backward pass."""
         logits = LOGITS_PER_CUDA_CHUNK if hidden.is_cuda else LOGITS_PER_CHUNK
         rows = max(1, logits // self._head.weight.shape[0])
         compute = self._layers.fused(self._logprobs, len(hidden))
         chunks = list(zip(hidden.split(rows), targets.split(rows), strict=True))
-        if len(chunks) == 1:
-            return compute(*chunks[0])
-        return torch.cat([checkpoint(compute, *c, use_reentrant=False) for c in chunks])
+        if len(chunks) > 1 and hidden.requires_grad and not self._head.weight.requires_grad:
+            return torch.cat([_with_gradient(compute, *chunk) for chunk in chunks])
+        return torch.cat([compute(*chunk) for chunk in chunks])
 
     def _logprobs(self, hidden: Tensor, targets: Tensor) -> Tensor:
         return -torch.nn.functional.cross_entropy(self.logits(hidden), targets, reduction="none")
@@ -107,3 +106,13 @@ class Backbone:
             self.flat = False
         if not self.flat:
             self.model.set_attn_implementation(plain)
+
+
+def _with_gradient(
+    logprobs_of: Callable[[Tensor, Tensor], Tensor], hidden: Tensor, targets: Tensor
+) -> Tensor:
+    """Each depends on its own row alone, so its gradient is found at once. Only that is kept."""
+    rows = hidden.detach().requires_grad_()
+    logprobs = logprobs_of(rows, targets)
+    (gradient,) = torch.autograd.grad(logprobs.sum(), rows)
+    return logprobs.detach() + ((hidden - rows.detach()).float() * gradient).sum(dim=1)

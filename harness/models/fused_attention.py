@@ -1,4 +1,4 @@
-"""Attention over a prefix-shared row in a few CUDA kernels, however many sequences it holds."""
+"""Attention over a flat row in a few CUDA kernels, however many sequences it holds."""
 
 import inspect
 from collections.abc import Sequence
@@ -67,7 +67,7 @@ class _Square:
     def __call__(self, q: Tensor, k: Tensor, v: Tensor, scale: float | None) -> Tensor:
         start, end = len(k) - len(q), len(k)
         q, k, v = (
-            pad(tensor, (0, 0, 0, 0, before, self._padded - end)).unsqueeze(0).transpose(1, 2)
+            _padded(tensor, before, self._padded - end).unsqueeze(0).transpose(1, 2)
             for tensor, before in ((q, start), (k, 0), (v, 0))
         )
         kernels = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION]
@@ -75,7 +75,13 @@ class _Square:
             out = scaled_dot_product_attention(
                 q, k, v, is_causal=True, scale=scale, enable_gqa=True
             )
-        return out.transpose(1, 2).squeeze(0)[start:end]
+        out = out.transpose(1, 2).squeeze(0)
+        return out if end - start == len(out) else out[start:end]
+
+
+def _padded(rows: Tensor, before: int, after: int) -> Tensor:
+    """Even padding or slicing by nothing would cost a copy."""
+    return pad(rows, (0, 0, 0, 0, before, after)) if before or after else rows
 
 
 class _Ragged:

@@ -13,7 +13,7 @@ from transformers import Cache
 
 from harness.models.attention import attend_suffix
 from harness.models.backbone import Backbone
-from harness.models.cpu_attention import attend_masked, visible
+from harness.models.cpu_attention import visible
 from harness.models.heap import trim_heap
 
 LARGE_STORE_BYTES = 2**23
@@ -28,13 +28,16 @@ class Extension(NamedTuple):
 
 
 class SlotCache(Protocol):
+    def room(self, lengths: Sequence[int]) -> int:
+        """The positions that sequences of these lengths take up."""
+
     def extend(self, extensions: Sequence[Extension]) -> Tensor:
         """The hidden state at the last token of each."""
 
     def copy(self, source: int, target: int, length: int) -> None: ...
 
     def fit(self, slots: int, positions: int, capacity: int) -> None:
-        """Be ready to hold this much, without growing past `capacity` slots times positions."""
+        """Be ready to hold this much, without growing past `capacity` positions in all."""
 
     def clear(self) -> None: ...
 
@@ -46,6 +49,9 @@ class FlatCache:
         self._backbone = backbone
         self._layers: list[list[Tensor]] = []
         """Keys and values of each layer: [slots, heads, positions, head size]."""
+
+    def room(self, lengths: Sequence[int]) -> int:
+        return _room_in_rows(lengths)
 
     def extend(self, extensions: Sequence[Extension]) -> Tensor:
         step = _Step(self._layers, extensions, self._backbone.device)
@@ -124,23 +130,15 @@ class _Step:
         self, q: Tensor, keys: Tensor, values: Tensor, scale: float | None, window: int | None
     ) -> Tensor:
         """One query for each slot."""
-        (count, _, size), (_, heads, room, _) = q.shape, keys.shape
-        # A CPU's bfloat16 products would copy a part of the cache, so they read all its room.
-        whole = q.is_cpu and q.dtype == torch.bfloat16
-        length = room if whole else self._together_length
+        (count, _, size), heads, length = q.shape, keys.shape[1], self._together_length
         if window not in self._masks:
             positions = self.positions.new_zeros(count)
             positions[self._slots[self._together]] = self.positions[self._together]
-            seen = visible(
-                positions[:, None, None].expand(-1, heads if whole else 1, 1), length, window
-            )
+            seen = visible(positions[:, None, None], length, window)
             self._masks[window] = torch.where(seen, 0.0, -torch.inf).to(q.dtype)
         # The query heads that share a key head pose as positions, so it is read once.
         q = q.view(count, heads, -1, size)
         parts = q, keys[:count, :, :length], values[:count, :, :length], self._masks[window]
-        if whole:
-            q, k, v, mask = (part.flatten(0, 1) for part in parts)
-            return attend_masked(q, k, v, mask, scale).view(count, -1, values.shape[-1])
         return scaled_dot_product_attention(*parts, scale=scale).flatten(1, 2)
 
     def _store(self, k: Tensor, v: Tensor) -> list[Tensor]:
@@ -157,6 +155,10 @@ class _Step:
 def padded(positions: int) -> int:
     """With room to grow."""
     return positions + positions // 8 + 32
+
+
+def _room_in_rows(lengths: Sequence[int]) -> int:
+    return len(lengths) * padded(max(lengths))
 
 
 def _holds(layer: list[Tensor], slots: int, positions: int) -> bool:
@@ -191,6 +193,9 @@ class NativeCache:
     def __init__(self, backbone: Backbone) -> None:
         self._backbone = backbone
         self._carried: dict[int, dict[str, Any]] = {}
+
+    def room(self, lengths: Sequence[int]) -> int:
+        return _room_in_rows(lengths)
 
     def extend(self, extensions: Sequence[Extension]) -> Tensor:
         hidden = []

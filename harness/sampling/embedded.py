@@ -1,7 +1,7 @@
 """Samples in this process, from the learner's own weights, batching across episodes."""
 
 import asyncio
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from random import Random
 
@@ -13,14 +13,19 @@ from harness.models.adapters import Adapters
 from harness.models.attention import common_prefix
 from harness.models.backbone import Backbone
 from harness.sampling.base import Request, Sample
-from harness.sampling.cache import Extension, FlatCache, NativeCache, SlotCache, padded
+from harness.sampling.block_cache import BlockCache
+from harness.sampling.cache import Extension, FlatCache, NativeCache, SlotCache
 
 TOKENS_PER_PASS = 4096
 """Prompts wait for a later pass beyond this, which bounds the memory of one."""
 LEAST_CACHE_BYTES = 3 * 2**29
 HEADROOM = 1.5
 """An episode is let in only if all could grow by this much, so that few are put out again."""
+CPU_LOGITS_PER_DRAW = 2**18
+"""More would leave the processor's cache, and each copy would need fresh pages."""
 _NO_SLOT = -1
+_NEVER = -80
+"""A log-probability that no draw reaches. Below it, a CPU's `exp` is six times slower."""
 
 
 @dataclass(eq=False)
@@ -49,8 +54,8 @@ class EmbeddedSampler:
         self._backbone = backbone = adapters.backbone
         budget = cache_gib * 2**30 if cache_gib else _usual_cache_bytes(backbone)
         self._capacity = int(budget // backbone.cached_bytes)
-        """Slots times positions. One episode runs whatever its length."""
-        self._cache: SlotCache = FlatCache(backbone) if backbone.flat else NativeCache(backbone)
+        """In positions. One episode runs whatever its length."""
+        self._cache = _cache_for(backbone)
         self._sequences: dict[Hashable, _Sequence] = {}
         """Those that have a slot, from the oldest."""
         self._slots: list[_Sequence | None] = []
@@ -85,8 +90,7 @@ class EmbeddedSampler:
         """Give slots to waiting jobs, in their order, while there is room."""
         while self._waiting:
             job = self._waiting[0]
-            longest = max(self._longest(), len(job.sequence.tokens))
-            wanted = (len(self._sequences) + 1) * HEADROOM * padded(longest)
+            wanted = HEADROOM * self._cache.room([*self._lengths(), len(job.sequence.tokens)])
             if self._sequences and wanted > self._capacity:
                 break
             if None not in self._slots:
@@ -99,10 +103,10 @@ class EmbeddedSampler:
 
     def _make_room(self) -> None:
         """The youngest episodes wait, and are computed again, when the others outgrow the cache."""
-        while len(self._sequences) > max(1, self._capacity // padded(self._longest())):
+        while len(self._sequences) > 1 and self._cache.room(self._lengths()) > self._capacity:
             self._waiting[:0] = self._vacate(next(reversed(self._sequences)))
         self._compact()
-        self._cache.fit(len(self._slots), self._longest(), self._capacity)
+        self._cache.fit(len(self._slots), max(self._lengths(), default=0), self._capacity)
 
     def _vacate(self, episode: Hashable) -> list[_Job]:
         """Gives the job that it was in the middle of, if any."""
@@ -115,8 +119,8 @@ class EmbeddedSampler:
         self._jobs = [job for job in self._jobs if job.sequence is not sequence]
         return stopped
 
-    def _longest(self) -> int:
-        return max((len(sequence.tokens) for sequence in self._sequences.values()), default=0)
+    def _lengths(self) -> list[int]:
+        return [len(sequence.tokens) for sequence in self._sequences.values()]
 
     async def _work(self) -> None:
         while self._jobs:
@@ -142,7 +146,10 @@ class EmbeddedSampler:
         extensions = [Extension(s.slot, s.cached, s.tokens[s.cached :]) for s in sequences]
         self.tokens_computed += sum(len(extension.tokens) for extension in extensions)
         logits = self._backbone.logits(self._cache.extend(extensions))
-        for job, token, logprob in zip(jobs, *_draw(logits, jobs), strict=True):
+        size = max(1, CPU_LOGITS_PER_DRAW // logits.shape[1]) if logits.is_cpu else len(jobs)
+        parts = (slice(start, start + size) for start in range(0, len(jobs), size))
+        drawn = [pair for part in parts for pair in _draw(logits[part], jobs[part])]
+        for job, (token, logprob) in zip(jobs, drawn, strict=True):
             sequence, request = job.sequence, job.request
             sequence.cached = len(sequence.tokens)
             sequence.tokens.append(token)
@@ -197,6 +204,13 @@ class EmbeddedSampler:
                 moving.slot, self._slots[hole] = hole, moving
 
 
+def _cache_for(backbone: Backbone) -> SlotCache:
+    if not backbone.flat:
+        return NativeCache(backbone)
+    in_blocks = backbone.device.type == "cpu" and backbone.model.dtype == torch.bfloat16
+    return BlockCache(backbone) if in_blocks else FlatCache(backbone)
+
+
 def _usual_cache_bytes(backbone: Backbone) -> float:
     """On a CPU it depends on the model alone, so that runs repeat on a machine of another size."""
     if backbone.device.type == "cuda":
@@ -204,29 +218,34 @@ def _usual_cache_bytes(backbone: Backbone) -> float:
     return max(LEAST_CACHE_BYTES, float(backbone.model.get_memory_footprint()) / 3)
 
 
-def _draw(logits: torch.Tensor, jobs: list[_Job]) -> tuple[list[int], list[float]]:
+def _draw(logits: torch.Tensor, jobs: list[_Job]) -> Iterator[tuple[int, float]]:
     """By inverse CDF from each job's own generator, so a draw does not depend on the batch."""
     draws = [(job.request.temperature or 1.0, job.rng.random()) for job in jobs]
     temperature, uniform = (
         torch.tensor(draws, dtype=torch.float64).to(logits.device).split(1, dim=1)
     )
     scaled = logits / temperature.float()
+    truncated: dict[tuple[int, float], list[int]] = {}
     for row, job in enumerate(jobs):
         most = job.request.top_k if job.request.temperature else 1  # greedy
         if most or job.request.top_p < 1:
-            _truncate(scaled[row], most, job.request.top_p)
+            truncated.setdefault((most, job.request.top_p), []).append(row)
+    for limits, rows in truncated.items():
+        scaled[rows] = _truncated(scaled[rows], *limits)
     logprobs = scaled.log_softmax(dim=1)
-    cumulative = logprobs.exp().cumsum(dim=1, dtype=torch.float64)
+    chances = logprobs.clamp(min=_NEVER).exp().masked_fill_(logprobs < _NEVER, 0)
+    cumulative = chances.cumsum(dim=1, dtype=torch.float64)
     total = cumulative[:, -1:]
     if not total.isfinite().all():
         raise HarnessError("The model's logits are not finite. Lower the learning rate.")
     tokens = torch.searchsorted(cumulative, uniform * total, right=True)
-    return tokens[:, 0].tolist(), logprobs.gather(1, tokens)[:, 0].tolist()
+    return zip(tokens[:, 0].tolist(), logprobs.gather(1, tokens)[:, 0].tolist(), strict=True)
 
 
-def _truncate(logits: torch.Tensor, top_k: int, top_p: float) -> None:
-    """In place: by top-k, unless that is 0, and then by top-p."""
-    best, tokens = logits.topk(min(top_k or len(logits), len(logits)))
-    chances = best.softmax(dim=0)
-    logits.fill_(-torch.inf)
-    logits[tokens] = best.masked_fill(chances.cumsum(dim=0) - chances >= top_p, -torch.inf)
+def _truncated(logits: torch.Tensor, top_k: int, top_p: float) -> torch.Tensor:
+    """By top-k, unless that is 0, and then by top-p."""
+    size = logits.shape[1]
+    best, tokens = logits.topk(min(top_k or size, size))
+    chances = best.softmax(dim=1)
+    best.masked_fill_(chances.cumsum(dim=1) - chances >= top_p, -torch.inf)
+    return torch.full_like(logits, -torch.inf).scatter_(1, tokens, best)
