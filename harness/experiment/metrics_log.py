@@ -32,7 +32,8 @@ class MetricsLog:
         # Not SummaryWriter, which writes from a thread: a full disk's error must be raised here.
         folder.tensorboard.mkdir(exist_ok=True)
         for path in folder.tensorboard.glob("events.out.tfevents.*"):
-            path.unlink()
+            if path.name.removeprefix("events.out.tfevents.").isdecimal():  # others name a host
+                path.unlink()
         self._board = folder.tensorboard / f"events.out.tfevents.{time.time_ns()}"
         self._plot(Event(file_version="brain.Event:2"), *map(_event, kept))
 

@@ -29,6 +29,8 @@ from harness.experiment.runtime import Runtime
 from harness.experiment.symptoms import Watch
 from harness.models.locate import weights_hash
 
+_CHECKPOINTS = "step-" + "[0-9]" * 6
+"""Not a copy that the user keeps beside them."""
 STATE = "state.json"
 
 
@@ -60,7 +62,7 @@ class TrainingLoop:
         start = config.start()
         self._origin = [weights_hash(start.adapter)] if start else []
         """Part of each seed, so that a stage does not repeat the draws of the one before."""
-        if latest := max(folder.checkpoints.glob("step-*"), default=None):
+        if latest := max(folder.checkpoints.glob(_CHECKPOINTS), default=None):
             try:
                 state = json.loads((latest / STATE).read_bytes())
                 self._saved = TypeAdapter(_Saved).validate_python(state)
@@ -191,7 +193,7 @@ class TrainingLoop:
         self._prune()
 
     def _prune(self) -> None:
-        for path in sorted(self._folder.checkpoints.glob("step-*"))[:-1]:
+        for path in sorted(self._folder.checkpoints.glob(_CHECKPOINTS))[:-1]:
             shutil.rmtree(path)
 
 
