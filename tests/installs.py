@@ -12,7 +12,6 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-TORCH = "torch==2.13.0"
 OLDEST = re.search(r'"transformers>=([\d.]+)', (ROOT / "pyproject.toml").read_text())[1]
 RUN = [
     *("run", "--method", "explorer_zero", "--steps", "2", "--eval-tasks", "4", "--out", "run"),
@@ -35,8 +34,8 @@ def git_url(scratch):
 
 
 CASES = {
-    "python3.11": (wheel, f"transformers=={OLDEST}"),
-    "python3.12": (git_url, "transformers"),
+    "python3.14": (wheel, ["torch==2.13.0", f"transformers=={OLDEST}"]),
+    "python3.15": (git_url, []),
 }
 
 
@@ -56,11 +55,11 @@ def first_page(harness, work):
 
 
 def check(python, scratch):
-    source, transformers = CASES[python]
+    source, pinned = CASES[python]
     programs, work = scratch / "venv" / "bin", scratch / "work"
     work.mkdir()
     output(python, "-m", "venv", programs.parent)
-    packages = [TORCH, transformers, source(scratch)]
+    packages = [*pinned, source(scratch)]
     output(programs / "pip", "install", "--no-compile", *packages, cwd=work)
 
     harness = programs / "harness"

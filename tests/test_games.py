@@ -1,5 +1,6 @@
 import asyncio
 import threading
+from collections import Counter
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from random import Random
@@ -12,7 +13,7 @@ from harness.core import downloads
 from harness.core.seeds import digest
 from harness.envs.alfworld.goals import TASK_TYPES, Goal, floor_plan
 from harness.envs.alfworld.official import SPLITS, OfficialAlfWorld, OfficialSettings, pinned_tasks
-from harness.envs.alfworld.player import Player, Priors
+from harness.envs.alfworld.player import Player
 
 UNSEEN_ROOMS = {10, 219, 308, 424}
 
@@ -81,7 +82,7 @@ def test_reference_actions_search_and_win(request, name):
 def test_evaluation_tasks_have_the_length_of_a_winning_solution(request, name):
     env = request.getfixturevalue(name)
     for task in env.tasks(env.splits.test):
-        player = Player(env.game(task), Priors(), Random(0))
+        player = Player(env.game(task), Counter(), Random(0))
         actions = player.demonstrate(Goal.of_task(task.id))
         assert player.game.won(player.facts)
         assert env.measured(task).measures == {"reference_length": len(actions)}

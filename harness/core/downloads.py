@@ -3,17 +3,15 @@
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 from harness.core.errors import HarnessError
 from harness.core.faults import retrying
 
 WAITS = (1, 4)
 """Seconds before each further try."""
-T = TypeVar("T")
 
 
-def fetch(what: str, attempt: Callable[[], T], advice: str = "") -> T:
+def fetch[T](what: str, attempt: Callable[[], T], advice: str = "") -> T:
     """`attempt` includes any unpacking, which is where a spoilt file shows."""
     waits = iter(WAITS)
     while True:

@@ -6,13 +6,11 @@ import sqlite3
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakValueDictionary
 
 from harness.core.errors import HarnessError
 from harness.core.seeds import digest
-
-T = TypeVar("T")
 
 
 class Memo:
@@ -27,7 +25,7 @@ class Memo:
         self._query("pragma synchronous = off")
         self._query("create table if not exists results (key text primary key, body text)")
 
-    async def get(
+    async def get[T](
         self,
         key: object,
         find: Callable[[], Awaitable[T]],

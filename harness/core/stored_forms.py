@@ -1,14 +1,14 @@
 """What readers rely on in a run folder's files. Any other key is let through."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from harness.core.errors import HarnessError
 
-Amount: TypeAlias = Annotated[float, Field(ge=0, le=1e18)]
-Share: TypeAlias = Annotated[float, Field(ge=0, le=1)]
+type Amount = Annotated[float, Field(ge=0, le=1e18)]
+type Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Form(BaseModel):

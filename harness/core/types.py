@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
-State: TypeAlias = Any
+type State = Any
 """An immutable snapshot of a world. Only the environment that made it looks inside."""
 
 SCORE_COLUMNS = {
@@ -39,7 +39,7 @@ class Effect(NamedTuple):
         return f"{self.subject} ({', '.join(self.facts)})"
 
 
-Checkpoint: TypeAlias = tuple[Effect, ...]
+type Checkpoint = tuple[Effect, ...]
 """A task-relevant change from the initial state, sorted so that equal changes compare equal."""
 
 

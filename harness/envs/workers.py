@@ -17,7 +17,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from harness.core.errors import HarnessError
 from harness.core.faults import retrying
@@ -25,8 +25,7 @@ from harness.envs import serving
 from harness.envs.base import Environment
 
 TRIES = 3
-T = TypeVar("T")
-EngineCall: TypeAlias = tuple[Any, ...]
+type EngineCall = tuple[Any, ...]
 """A method's name and its arguments."""
 _FATAL = object()
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
@@ -145,7 +144,7 @@ class Pool:
         finally:
             lease.release()
 
-    async def run(self, function: Callable[..., T], *arguments: object) -> T:
+    async def run[T](self, function: Callable[..., T], *arguments: object) -> T:
         """One that waits on a worker."""
         # A lone worker answers in turn anyway, and waiting here keeps a run's batches repeatable.
         return (

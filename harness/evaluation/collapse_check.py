@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from math import comb
 from statistics import fmean, multimode
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 from harness.core.errors import HarnessError
 from harness.core.run_folder import RunFolder
@@ -14,7 +14,7 @@ from harness.evaluation.collapse_intervals import Interval, paired_change, share
 SMALLEST_STORED = 4
 """Half of a smaller group is one rollout, which always collapses."""
 
-Rewards: TypeAlias = Literal["binary", "subtask"]
+type Rewards = Literal["binary", "subtask"]
 
 
 class StoredGroup(NamedTuple):

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 from harness.core.errors import HarnessError, unknown
 from harness.evaluation.alarm import Chance
@@ -18,7 +18,7 @@ NEVER_PASSES = 20
 """Points of measured drop."""
 
 
-Verdict: TypeAlias = Literal["pass", "inconclusive", "regression"]
+type Verdict = Literal["pass", "inconclusive", "regression"]
 
 
 class Moved(NamedTuple):

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +11,7 @@ from scipy.special import comb
 from harness.core.errors import HarnessError
 from harness.core.types import Task
 
-Grid: TypeAlias = NDArray[np.float64]
+type Grid = NDArray[np.float64]
 """[seeds, tasks, samples]"""
 
 BASE = "base"

@@ -3,11 +3,10 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
 
 from harness.core.stored_run import StoredRun
 
-Differences: TypeAlias = dict[str, tuple[object, object]]
+type Differences = dict[str, tuple[object, object]]
 
 _OF_STAGE = re.compile(r"stages\.\d+\.settings\.(.+)")
 _SYNONYMS = {"solver_tasks": "tasks_per_step"}

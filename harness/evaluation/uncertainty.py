@@ -7,13 +7,13 @@ pooled Satterthwaite figure covers too little when three seeds happen to lie clo
 
 from collections.abc import Sequence
 from math import hypot, sqrt
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-Table: TypeAlias = NDArray[np.float64]
+type Table = NDArray[np.float64]
 """[seeds, units]"""
 ENOUGH_SEEDS = 3
 """From two, Student's margin is 12.7 standard errors, which tells a reader nothing."""

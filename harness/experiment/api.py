@@ -6,7 +6,7 @@ from collections.abc import Coroutine, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from harness.core.errors import HarnessError
 from harness.core.plugins import register
@@ -33,9 +33,8 @@ os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "256")
 os.environ.setdefault("LRU_CACHE_CAPACITY", "256")
 
 FALSE_ALARMS = 0.05
-T = TypeVar("T")
-Location: TypeAlias = str | os.PathLike[str]
-Overrides: TypeAlias = Mapping[str, object]
+type Location = str | os.PathLike[str]
+type Overrides = Mapping[str, object]
 """Settings by their keys, as in `{"learner.kl": 0.01}`."""
 
 
@@ -242,7 +241,7 @@ def _path(location: Location | None) -> Path | None:
     return None if location is None else Path(location).expanduser()
 
 
-def _wait(work: Coroutine[Any, Any, T]) -> T:
+def _wait[T](work: Coroutine[Any, Any, T]) -> T:
     """A notebook's thread already runs an event loop, so there the work gets one of its own."""
     if asyncio._get_running_loop() is None:
         return asyncio.run(work)

@@ -3,13 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import TypeAlias
 
 from pydantic import Field
 
 from harness.core.settings import Settings
 
-Spent: TypeAlias = Mapping[str, float]
+type Spent = Mapping[str, float]
 """Steps, tokens and seconds since the run began."""
 
 

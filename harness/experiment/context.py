@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from math import isfinite
 from random import Random
 from statistics import fmean
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from harness.core.errors import HarnessError
 from harness.core.seeds import derive_seed
@@ -16,8 +16,6 @@ from harness.experiment.budget import Budget, Spent
 from harness.experiment.method import SOLVER
 from harness.experiment.runtime import Runtime
 from harness.experiment.symptoms import Watch, all_collapsed, failing_actions
-
-T = TypeVar("T")
 
 
 class Position(NamedTuple):
@@ -159,7 +157,7 @@ class StepContext:
                     )
                 agent.retell(episode, *scene)
 
-    def _draw(self, population: Sequence[T], count: int) -> list[T]:
+    def _draw[T](self, population: Sequence[T], count: int) -> list[T]:
         if count > len(population):
             return self.rng.choices(population, k=count)
         return self.rng.sample(population, count)

@@ -3,7 +3,7 @@
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar, get_args
+from typing import Any, get_args
 
 from pydantic import ValidationError
 
@@ -12,15 +12,14 @@ from harness.core.credentials import redacted
 from harness.core.errors import HarnessError, unknown
 from harness.core.settings import Settings
 
-Layer: TypeAlias = Mapping[str, Any]
-S = TypeVar("S", bound=Settings)
+type Layer = Mapping[str, Any]
 
 PROFILES = Path(__file__).with_name("profiles")
 LIMITS = Limits("a configuration", mib=1, line_mib=1)
 MAX_DEPTH = 32
 
 
-def validate(kind: type[S], values: object, *prefix: str) -> S:
+def validate[S: Settings](kind: type[S], values: object, *prefix: str) -> S:
     try:
         return kind.model_validate(values)
     except ValidationError as error:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from random import Random
-from typing import Any, ClassVar, Literal, Protocol, TypeAlias
+from typing import Any, ClassVar, Literal, Protocol
 
 from pydantic import Field
 
@@ -15,7 +15,7 @@ from harness.envs.base import Prompts, StateModel
 SOLVER = "solver"
 """The adapter that is evaluated, saved as the final policy, and passed to the next stage."""
 
-Need: TypeAlias = Literal["states", "actions", "demonstrations"]
+type Need = Literal["states", "actions", "demonstrations"]
 
 
 class RolloutSettings(Settings):

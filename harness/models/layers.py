@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, cached_property, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -23,8 +23,6 @@ MIN_COMPILED_TOKENS = 256
 CPU_ACTIVATION_BYTES = 3 * 2**29
 """Kept for the backward pass. Layers beyond this are computed again, to the same result."""
 
-Result = TypeVar("Result")
-
 
 class Layers:
     def __init__(self, model: Any) -> None:
@@ -38,7 +36,7 @@ class Layers:
         wide = width >= MIN_COMPILED_WIDTH
         self._compiles = on_gpu and self._half and wide
 
-    def fused(self, function: Callable[..., Result], tokens: int) -> Callable[..., Result]:
+    def fused[Result](self, function: Callable[..., Result], tokens: int) -> Callable[..., Result]:
         """The function compiled for any number of tokens, where that pays."""
         if self._compiles and tokens >= MIN_COMPILED_TOKENS:
             return partial(_call_compiled, function)
@@ -72,7 +70,7 @@ class Layers:
         again = self._layers[: max(0, len(self._layers) - kept)] if torch.is_grad_enabled() else []
         return {layer: partial(_recomputed, partial(type(layer).forward, layer)) for layer in again}
 
-    def _call(self, forward: Callable[..., Result], *args: Any, **kwargs: Any) -> Result:
+    def _call[Result](self, forward: Callable[..., Result], *args: Any, **kwargs: Any) -> Result:
         # The adapters stay in float32, but multiply in the base's precision. Any budget below 1
         # has compiled code recompute cheap results, like SwiGLU's product, and not store them.
         with (
@@ -86,7 +84,7 @@ def _recomputed(layer: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return checkpoint(partial(layer, **kwargs), *args, use_reentrant=False)
 
 
-def _call_compiled(function: Callable[..., Result], *args: Any, **kwargs: Any) -> Result:
+def _call_compiled[Result](function: Callable[..., Result], *args: Any, **kwargs: Any) -> Result:
     # Each adapter, with gradients and without, is one more variant; past the limit they run slowly.
     # Floats are a model's constants: left dynamic, they would be tensors on the CPU.
     with dynamo_config.patch(recompile_limit=64, specialize_float=True):
@@ -95,7 +93,7 @@ def _call_compiled(function: Callable[..., Result], *args: Any, **kwargs: Any) -
 
 
 @cache
-def _compiled(function: Callable[..., Result]) -> Callable[..., Result]:
+def _compiled[Result](function: Callable[..., Result]) -> Callable[..., Result]:
     return torch.compile(function, dynamic=True)
 
 

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 from urllib.parse import quote
 
 from harness.evaluation.statistics import Difference, Rate
 
-Record: TypeAlias = Mapping[str, object]
+type Record = Mapping[str, object]
 """A row of the CSV behind a table or a figure."""
 
 

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from contextlib import aclosing
 from itertools import takewhile
 from math import inf
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from harness.core.types import Brief, Call, Episode, Observation, State, StopReason, Turn
 from harness.envs.base import Environment, Session
@@ -29,8 +29,8 @@ class Reply(NamedTuple):
     """Whether it was cut off at the cost of its turn."""
 
 
-Replies: TypeAlias = AsyncGenerator[Reply, None]
-Policy: TypeAlias = Callable[[Episode, Tools, int], Replies]
+type Replies = AsyncGenerator[Reply, None]
+type Policy = Callable[[Episode, Tools, int], Replies]
 """Given a seed, replies to an episode as it grows. It ends when it has no room for another."""
 
 

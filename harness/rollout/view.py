@@ -1,7 +1,6 @@
 """What the agent is shown: a protocol's templates, filled in from an episode."""
 
 from collections.abc import Iterator, Sequence
-from typing import TypeAlias
 
 from harness.core.types import Brief, Call, Episode, Scene, Turn
 from harness.envs.base import Environment, Session
@@ -10,7 +9,7 @@ from harness.rollout.protocol import Protocol, WrittenExample
 from harness.rollout.reader import without_thinking
 from harness.rollout.tool_calls import Tools
 
-Messages: TypeAlias = list[tuple[str, str]]
+type Messages = list[tuple[str, str]]
 """The role and the text of each."""
 
 _NO_TASK = "none is given, so choose your own."

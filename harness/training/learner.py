@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
 from itertools import islice, zip_longest
 from pathlib import Path
-from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
+from typing import Concatenate, NamedTuple
 
 import numpy as np
 import torch
@@ -28,9 +28,6 @@ _PROBE = "throwaway-probe"
 _FILLER = Example([5, 6, 7], [2])
 """For the passes of a sharded rank that has run out of work."""
 
-P = ParamSpec("P")
-T = TypeVar("T")
-
 
 class _Item(NamedTuple):
     """All that a rank needs of an episode, or of one of its windows."""
@@ -46,7 +43,7 @@ class _Item(NamedTuple):
     kl_weight: float
 
 
-def _on_every_rank(
+def _on_every_rank[**P, T](
     method: Callable[Concatenate["Learner", P], T],
 ) -> Callable[Concatenate["Learner", P], T]:
     """Such a method calls no other of its kind, and all the rest run on rank 0 alone."""

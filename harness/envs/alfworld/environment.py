@@ -1,6 +1,7 @@
 """What `alfworld` and `alfworld_lite` share: everything but where their games come from."""
 
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from random import Random
@@ -66,7 +67,7 @@ class AlfWorld(Environment):
 
     def _reference_length(self, task: Task) -> int:
         """Without priors, so that it neither needs the training games nor varies with them."""
-        return len(self._demonstrate(task, Priors()))
+        return len(self._demonstrate(task, Counter()))
 
     def _demonstrate(self, task: Task, priors: Priors) -> tuple[str, ...]:
         return Player(self.game(task), priors, Random(task.id)).demonstrate(Goal.of_task(task.id))

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import itemgetter
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from harness.core.errors import HarnessError
 
-Row: TypeAlias = tuple[str, ...]
-Positions: TypeAlias = tuple[int, ...]
+type Row = tuple[str, ...]
+type Positions = tuple[int, ...]
 
 MAX_LITERALS = 64
 """Planning a conjunction takes time in the cube of its length."""

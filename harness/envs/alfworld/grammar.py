@@ -4,12 +4,12 @@ import json
 import re
 from collections.abc import Callable, Mapping
 from functools import cache
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from harness.envs.alfworld.facts import Facts, GameError, Literal, Query, Row
 
-Names: TypeAlias = Mapping[str, str]
-Renderer: TypeAlias = Callable[[Facts, Names, Row], str]
+type Names = Mapping[str, str]
+type Renderer = Callable[[Facts, Names, Row], str]
 """Gives text from the facts, the entities' names, and the values of the variables in scope."""
 
 _RULES = re.compile(r'grammar\s*::\s*"""(.*?)"""', re.DOTALL)

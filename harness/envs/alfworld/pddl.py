@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import accumulate, chain, count, product
 from operator import add, mul
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from harness.envs.alfworld.facts import Facts, GameError, Literal, Relation, Row
 
-Expression: TypeAlias = Any
+type Expression = Any
 """A word, or a list of expressions."""
-Condition: TypeAlias = tuple[tuple[Literal, ...], ...]
+type Condition = tuple[tuple[Literal, ...], ...]
 """Alternatives, each a conjunction."""
 
 MAX_ALTERNATIVES = 256

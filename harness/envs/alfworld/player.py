@@ -4,14 +4,13 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from random import Random
-from typing import TypeAlias
 
 from harness.core.types import Call
 from harness.envs.alfworld.engine import Game, kind_of
 from harness.envs.alfworld.goals import LOOK, PLACE_TWO, Goal, Treatment
 from harness.envs.alfworld.prompts import ACT
 
-Priors: TypeAlias = Counter[tuple[str, str]]
+type Priors = Counter[tuple[str, str]]
 """How often each kind of object starts in each kind of receptacle."""
 
 SEARCH_TURNS = 32

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from harness.reporting.report.styles import Style
 from harness.reporting.table import Record, Table
@@ -80,7 +80,7 @@ class Listing(NamedTuple):
     """A folded listing is on the page only."""
 
 
-Block: TypeAlias = str | Exhibit | Chart | Listing
+type Block = str | Exhibit | Chart | Listing
 
 
 class Section(NamedTuple):

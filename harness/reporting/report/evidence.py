@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from math import hypot, log2
 from statistics import fmean
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from scipy.special import betaincinv
 
@@ -31,7 +31,7 @@ class Test(NamedTuple):
     caveats: Sequence[str] = ()
 
 
-Tests: TypeAlias = Callable[[Study], Iterator[Test]]
+type Tests = Callable[[Study], Iterator[Test]]
 
 
 def success(candidate: str, baseline: str) -> Tests:

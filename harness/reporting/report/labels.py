@@ -2,9 +2,6 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
-
-_T = TypeVar("_T")
 
 MOST_IN_A_FIGURE = 9
 
@@ -46,11 +43,11 @@ def legible_groups(names: Sequence[str]) -> list[Sequence[str]]:
     return [part for group in groups for part in even_parts(group, MOST_IN_A_FIGURE)]
 
 
-def even_parts(items: Sequence[_T], most: int) -> list[Sequence[_T]]:
+def even_parts[T](items: Sequence[T], most: int) -> list[Sequence[T]]:
     count = -(-len(items) // most)
     return [items[n * len(items) // count : (n + 1) * len(items) // count] for n in range(count)]
 
 
-def numbered(name: str, parts: Sequence[_T]) -> list[tuple[str, _T]]:
+def numbered[T](name: str, parts: Sequence[T]) -> list[tuple[str, T]]:
     """A file name for each part of a table or chart."""
     return [(name + f"-{n}" * (len(parts) > 1), part) for n, part in enumerate(parts, start=1)]

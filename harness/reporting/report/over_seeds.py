@@ -56,7 +56,8 @@ def curve(
 
 def _smoothed(values: np.ndarray) -> np.ndarray:
     window = np.ones(2 * min(len(values) // 8, _REACH) + 1)
-    return np.convolve(values, window, "same") / np.convolve(np.ones(len(values)), window, "same")
+    counts = np.convolve(np.ones(len(values)), window, "same")
+    return np.asarray(np.convolve(values, window, "same") / counts)
 
 
 def mean_point(x: str, of_seeds: Sequence[float]) -> Point:

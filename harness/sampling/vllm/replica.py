@@ -3,12 +3,11 @@
 import asyncio
 from collections.abc import Awaitable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 from harness.core.errors import HarnessError
 from harness.sampling.base import Request, Sample
 
-T = TypeVar("T")
 SCORING: dict[str, Any] = {"max_tokens": 1, "prompt_logprobs": 0}
 
 
@@ -44,7 +43,7 @@ class Replica(Protocol):
         """Be awake and have its adapters again, or else raise."""
 
 
-async def within(seconds: float, replica: Replica, call: Awaitable[T]) -> T:
+async def within[T](seconds: float, replica: Replica, call: Awaitable[T]) -> T:
     """Makes one message of a hang, and of whatever vLLM raises or wrongly replies."""
     try:
         return await asyncio.wait_for(call, seconds)

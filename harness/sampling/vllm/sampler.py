@@ -9,7 +9,7 @@ from concurrent.futures import Future, wait
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from itertools import count
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Protocol
 from uuid import uuid4
 
 from harness.core.types import AdapterVersion
@@ -21,8 +21,6 @@ from harness.sampling.vllm.replica import Published, Replica
 from harness.sampling.vllm.routing import Router
 from harness.sampling.vllm.servers import open_servers
 from harness.sampling.vllm.supervisor import Supervisor
-
-T = TypeVar("T")
 
 
 class Trainer(Protocol):
@@ -110,11 +108,13 @@ class VllmSampler:
         self._on_each(lambda replica: replica.unload(adapter))
         shutil.rmtree(adapter.folder)
 
-    def _on_each(self, call: Callable[[Replica], Awaitable[T]]) -> list[T]:
+    def _on_each[T](self, call: Callable[[Replica], Awaitable[T]]) -> list[T]:
         results = [self._submit(supervisor, call) for supervisor in self._supervisors]
         return [result.result() for result in results]
 
-    def _submit(self, supervisor: Supervisor, call: Callable[[Replica], Awaitable[T]]) -> Future[T]:
+    def _submit[T](
+        self, supervisor: Supervisor, call: Callable[[Replica], Awaitable[T]]
+    ) -> Future[T]:
         return run_coroutine_threadsafe(supervisor.call(call), self._loop)
 
 

@@ -2,13 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 from harness.core.errors import HarnessError
 from harness.sampling.vllm.replica import Refusal, Replica, within
 
 TRIES = 3
-T = TypeVar("T")
 
 
 class Supervisor:
@@ -17,7 +15,7 @@ class Supervisor:
         self._recovery: asyncio.Task[None] | None = None
         """The latest. One fault fails many calls, which all wait for the same recovery."""
 
-    async def call(self, make: Callable[[Replica], Awaitable[T]]) -> T:
+    async def call[T](self, make: Callable[[Replica], Awaitable[T]]) -> T:
         tries = 0
         while True:
             if known := self._recovery:

@@ -4,14 +4,14 @@ import hashlib
 import json
 import re
 from sqlite3 import Connection
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from appworld.common.utils import modelize
 
 from harness.envs.appworld.protocol import fact
 
-Row: TypeAlias = dict[str, Any]
-Change: TypeAlias = tuple[str, list[str]]
+type Row = dict[str, Any]
+type Change = tuple[str, list[str]]
 
 _STATEMENT = re.compile(r'(?:INSERT INTO|UPDATE|DELETE FROM) "?(\w+)')
 _CODE = re.compile(r"(verification|password_reset|invite|invitation|confirmation)_code")

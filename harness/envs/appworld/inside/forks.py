@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from os import _exit  # AppWorld's guard replaces `os._exit`
-from typing import Any, TypeAlias
+from typing import Any
 
 _PID = struct.Struct("i")
 _NEW = 0
@@ -49,7 +49,7 @@ class Channel:
         self.socket.settimeout(None if deadline is None else left)
 
 
-Serve: TypeAlias = Callable[[Channel], None]
+type Serve = Callable[[Channel], None]
 
 
 class Nursery:

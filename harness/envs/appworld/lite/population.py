@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from random import Random
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
-Row: TypeAlias = tuple[str, dict[str, Any]]
+type Row = tuple[str, dict[str, Any]]
 
 NOW = "2023-05-18T12:00:00"
 APPS = ("spotify", "venmo", "phone", "simple_note", "todoist", "file_system", "gmail")

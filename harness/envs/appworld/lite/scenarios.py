@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import count
 from random import Random
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from harness.envs.appworld.lite.population import PEOPLE, Person
 from harness.envs.appworld.lite.skills import DEEDS, LOOKUPS, Deed, Lookup, Slots, Step
 
-Scenario: TypeAlias = tuple[str, ...]
+type Scenario = tuple[str, ...]
 """Names of steps. A lookup feeds the next step's text or, if it is the last, is the question."""
 
 CHAINS = {"train": 57, "dev": 15, "test": 25}

@@ -1,7 +1,7 @@
 """A document as files, by their names within the report's folder."""
 
 from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from harness.core.csv_text import csv_text
 from harness.reporting.report.document import Chart, Document, Exhibit
@@ -12,7 +12,7 @@ from harness.reporting.report.formats.markdown import markdown
 from harness.reporting.report.formats.page import page
 from harness.reporting.table import Record
 
-Form: TypeAlias = Literal["full", "page", "compact"]
+type Form = Literal["full", "page", "compact"]
 """Everything; the page alone; or Markdown with its pictures and data."""
 
 _IMAGES = {"full": ("svg", "pdf", "png"), "page": ("svg",), "compact": ("png",)}
