@@ -102,7 +102,7 @@ def test_it_conforms(apps):
     async def findings():
         return [finding async for finding in conformance.check(apps, 3)]
 
-    assert [finding.ok for finding in asyncio.run(findings())] == [True] * 7
+    assert [finding.ok for finding in asyncio.run(findings())] == [True] * 10
 
 
 def test_the_generated_tasks(apps):

@@ -89,7 +89,7 @@ def at(*chances, draw=0):
         ([0.6] * 5, [0, 0.2], 1, "Regression"),
         ([0.6] * 5, [0, 0, 0.67], 1, "Regression"),
         ([0.6] * 5, [0.6], 0, "No regression"),
-        ([0.5, 0.7], [0], 3, "needs about 3 seeds"),
+        ([0.5, 0.7], [0], 3, "seeds to show this drop; it has 2"),
         ([0.6], [0.42, 0.42], 3, "The baseline has one seed"),
         ([0.6], [0, 0.1], 1, "Regression"),
     ],

@@ -66,7 +66,7 @@ def test_an_installed_package_adds_both_kinds(tmp_path, monkeypatch):
     assert "cannot be imported" in listed["methods"]["broken"]
     assert {"brisk:hasty", "actguide:released"} <= listed["methods"].keys()
     assert "coin" in listed["environments"] and "cpu" in listed["profiles"]
-    assert "brisk.turn_cost  [0.01]" in succeeded(helpers.harness("list", "brisk"))
+    assert re.search(r"brisk.turn_cost +\[0.01]", succeeded(helpers.harness("list", "brisk")))
 
     arguments = ["run", "--method", "zero_rl+brisk:hasty", "--env", "coin", "--steps", 2]
     assert_refused(helpers.harness(*arguments, "--set", "coin.tasks=many"), "coin.tasks is 'many'")

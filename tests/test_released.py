@@ -5,6 +5,7 @@ harness sweep study.toml --out sweep
 harness leaderboard run sweep --out leaderboard
 """
 
+import gzip
 import json
 import shutil
 from pathlib import Path
@@ -29,7 +30,12 @@ def copy(tmp_path, monkeypatch):
 
 def unchanged(*names):
     files = [path for name in names for path in (FORMAT_1 / name).rglob("*") if path.is_file()]
-    return files and all(p.relative_to(FORMAT_1).read_bytes() == p.read_bytes() for p in files)
+    return files and all(content(p.relative_to(FORMAT_1)) == content(p) for p in files)
+
+
+def content(path):
+    """Versions of Python compress differently."""
+    return gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
 
 
 @pytest.mark.parametrize("source", STORED)

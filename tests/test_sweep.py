@@ -90,7 +90,7 @@ def test_a_sweep_survives_a_cell_shares_stages_and_resumes(tmp_path, monkeypatch
 
     (tmp_path / "own.py").write_text(PLUGIN + "# edited")
     edited = harness("sweep", "study.toml", "--method", "own.py:Fragile", cwd=tmp_path)
-    assert edited.returncode == 1 and "holds another run: hashes.code.Fragile" in edited.stdout
+    assert edited.returncode == 1 and "its code differs, in Fragile" in edited.stdout
 
 
 def test_a_run_that_is_all_anothers_first_stage_takes_no_step(tmp_path):

@@ -21,7 +21,9 @@ class Memo:
         self._finding: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         path.parent.mkdir(parents=True, exist_ok=True)
         with self._errors():
-            self._db = sqlite3.connect(path, 60, isolation_level=None, check_same_thread=False)
+            self._db = sqlite3.connect(
+                path, timeout=60, isolation_level=None, check_same_thread=False
+            )
         self._query("pragma synchronous = off")
         self._query("create table if not exists results (key text primary key, body text)")
 

@@ -31,6 +31,10 @@ os.environ.setdefault("GOMP_SPINCOUNT", "2000")
 # Two caches keep a CPU kernel for each shape. At 1,024 each, they come to 0.6 GB in bfloat16.
 os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "256")
 os.environ.setdefault("LRU_CACHE_CAPACITY", "256")
+# The Hub's HTTP client fails on a timeout of over 24 days, which is how some say "never".
+for _name in {"HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"} & os.environ.keys():
+    if os.environ[_name].isdecimal():
+        os.environ[_name] = str(min(int(os.environ[_name]), 2_000_000))
 
 FALSE_ALARMS = 0.05
 type Location = str | os.PathLike[str]

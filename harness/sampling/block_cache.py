@@ -1,7 +1,6 @@
-"""Keys and values in blocks, for bfloat16 on a CPU.
+"""Keys and values in blocks, for a CPU, whose attention reads whole tensors.
 
-Its matrix products can only read whole tensors. With a row for each episode, every one would cost
-as much time and memory as the longest.
+With a row for each episode, every one would cost as much time and memory as the longest.
 """
 
 from collections.abc import Iterable, Sequence

@@ -21,6 +21,8 @@ TOKENS_PER_PASS = 4096
 LEAST_CACHE_BYTES = 3 * 2**29
 HEADROOM = 1.5
 """An episode is let in only if all could grow by this much, so that few are put out again."""
+SMALL_TOKEN_BYTES = 2**14
+"""With fewer keys and values a token, reading unused ones costs less than keeping blocks."""
 CPU_LOGITS_PER_DRAW = 2**18
 """More would leave the processor's cache, and each copy would need fresh pages."""
 _NO_SLOT = -1
@@ -207,7 +209,8 @@ class EmbeddedSampler:
 def _cache_for(backbone: Backbone) -> SlotCache:
     if not backbone.flat:
         return NativeCache(backbone)
-    in_blocks = backbone.device.type == "cpu" and backbone.model.dtype == torch.bfloat16
+    small = backbone.model.dtype == torch.float32 and backbone.cached_bytes < SMALL_TOKEN_BYTES
+    in_blocks = backbone.device.type == "cpu" and not small
     return BlockCache(backbone) if in_blocks else FlatCache(backbone)
 
 

@@ -1,13 +1,14 @@
-"""AppWorld pins pydantic 1, so it gets a virtual environment of its own, built on first use."""
+"""AppWorld pins pydantic 1, so it gets its own Python and environment, built on first use."""
 
 import json
 import os
 import shutil
 import sys
-import venv
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
+
+from uv import find_uv_bin
 
 from harness.core.errors import HarnessError
 from harness.core.files import cache_folder, once
@@ -15,6 +16,8 @@ from harness.core.seeds import digest
 from harness.envs.workers import keeper
 
 _REQUIREMENTS = Path(__file__).with_name("requirements.txt")
+PYTHON = "3.11"
+"""Its SQLModel fails on 3.14, and another version would word tracebacks differently."""
 SETUP_SECONDS = 3600
 _APPS = "lib/*/site-packages/appworld/apps"
 _BOOT = """
@@ -32,7 +35,7 @@ def home() -> Path:
 
 
 def folder() -> Path:
-    identity = digest([_REQUIREMENTS.read_text(), sys.version, sys.base_prefix])
+    identity = digest([_REQUIREMENTS.read_text(), PYTHON])
     return home() / f"runtime-{identity[:8]}"
 
 
@@ -42,6 +45,8 @@ def built() -> Path:
 
 
 def ensure() -> Path:
+    if built().exists() and not (folder() / "bin/python").exists():  # its Python was uninstalled
+        built().unlink(missing_ok=True)
     with once(built(), "AppWorld's runtime") as marker:
         if marker:
             _build(marker)
@@ -74,9 +79,11 @@ def call(purpose: str, root: Path, entry: str, *arguments: object, given: object
 
 
 def _build(marker: Path) -> None:
-    """pip installs it, so the user's index settings apply."""
+    """uv finds its Python, or else downloads one. pip installs, so the user's index applies."""
     shutil.rmtree(folder() / "lib", ignore_errors=True)  # of an interrupted build
-    venv.create(folder(), symlinks=True)
+    make = [find_uv_bin(), "venv", "--no-project", "--allow-existing", "--python", PYTHON, folder()]
+    own = {"UV_PYTHON_INSTALL_DIR": str(home() / "python"), "UV_NO_CACHE": "1"}
+    _run(f"find or download Python {PYTHON} for AppWorld", make, os.environ | own)
     (folder() / "home").mkdir(exist_ok=True)
     python, inside = folder() / "bin/python", variables(folder())
     pip = [sys.executable, "-m", "pip", "--python", python, "install"]

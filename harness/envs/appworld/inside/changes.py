@@ -10,8 +10,8 @@ from appworld.common.utils import modelize
 
 from harness.envs.appworld.protocol import fact
 
-type Row = dict[str, Any]
-type Change = tuple[str, list[str]]
+Row = dict[str, Any]
+Change = tuple[str, list[str]]
 
 _STATEMENT = re.compile(r'(?:INSERT INTO|UPDATE|DELETE FROM) "?(\w+)')
 _CODE = re.compile(r"(verification|password_reset|invite|invitation|confirmation)_code")

@@ -49,7 +49,7 @@ class Channel:
         self.socket.settimeout(None if deadline is None else left)
 
 
-type Serve = Callable[[Channel], None]
+Serve = Callable[[Channel], None]
 
 
 class Nursery:
