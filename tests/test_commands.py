@@ -135,6 +135,7 @@ def test_quick_commands_import_nothing_heavy(arguments):
     assert not re.search(r"\| +(torch|transformers|numpy|matplotlib)$", result.stderr, re.MULTILINE)
 
 
+@pytest.mark.slow
 def test_pretraining_is_seeded_and_makes_a_model_that_runs(tmp_path):
     for name in ("first", "second"):
         succeeded(harness("pretrain", "--steps", 3, "--out", tmp_path / name))
@@ -142,6 +143,7 @@ def test_pretraining_is_seeded_and_makes_a_model_that_runs(tmp_path):
     succeeded(harness("eval", "--model", "first", "--eval-tasks", 1, cwd=tmp_path))
 
 
+@pytest.mark.slow
 def test_nano_is_small_and_an_imperfect_player(tmp_path):
     assert sum(path.stat().st_size for path in NANO_FOLDER.iterdir()) < 8_000_000
     succeeded(harness("eval", "--model", "nano", "--split", "validation", "--out", tmp_path))

@@ -20,8 +20,8 @@ from harness.core.run_folder import RunFolder
 from harness.core.stored_run import StoredRun
 from harness.evaluation.collapse_check import check_collapse
 from harness.evaluation.results import read_results
+from harness.experiment.claim import claim
 from harness.experiment.config import resolve, resolve_trained
-from harness.experiment.manifest import claim
 from harness.experiment.reuse import Donors
 from harness.experiment.start import find_start
 from harness.reporting.report import write_report

@@ -15,7 +15,7 @@ import pytest
 from scipy import stats
 
 from harness.core.errors import HarnessError
-from harness.evaluation.statistics import ONE_SEED
+from harness.evaluation.statistics import FEW_SEEDS
 from harness.experiment.layers import merge
 from harness.reporting.paths import without_folders
 from harness.reporting.report import sections, write_report
@@ -239,7 +239,7 @@ def test_one_seed_unequal_cost_and_other_settings_are_told(tmp_path):
         edit_manifest(run, config={"learner": {"learning_rate": rate}})
     page = page_of([tmp_path / "runs"], tmp_path / "out")
     assert re.search(r"at [34]\.\d\d times the tokens; learner.learning_rate differs", page)
-    assert ONE_SEED in page
+    assert FEW_SEEDS in page
     assert re.search(r"acceptance_rate: late.*<td>undecided</td>", page)
 
 

@@ -268,7 +268,7 @@ def test_the_users_questions_conform_and_their_plans_hide_the_answer(documents, 
     rows = [{"question": f"{n}?", "answer": "1843", "actions": ["search Ada"]} for n in range(9)]
     chosen = documents | {"train": write(tmp_path / "train.parquet", rows)}
     flags = [part for key, value in chosen.items() for part in ("--set", f"search.{key}={value}")]
-    assert helpers.succeeded(helpers.harness("check", "search", *flags)).count("  ok  ") == 4
+    assert helpers.succeeded(helpers.harness("check", "search", *flags)).count("  ok  ") == 7
     env = make_environment("search", chosen)
     actions = env.reference_actions(env.tasks("train")[0])
     assert (actions, env.plan(actions)) == (("search Ada", "answer 1843"), ("search Ada",))
@@ -282,7 +282,7 @@ def test_self_play_is_refused_with_the_reason(env, method, tmp_path):
 
 
 def test_lite_conforms_and_a_reader_of_observations_alone_answers_all():
-    assert helpers.succeeded(helpers.harness("check", "search_lite")).count("  ok  ") == 4
+    assert helpers.succeeded(helpers.harness("check", "search_lite")).count("  ok  ") == 7
 
     async def solve(env, task):
         session = await env.open(task)

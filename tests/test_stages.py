@@ -140,6 +140,7 @@ class Interrupted(Exception):
     pass
 
 
+@pytest.mark.slow
 def test_a_chain_resumes_before_and_after_every_checkpoint(tmp_path, monkeypatch):
     method, options = "sft+explorer_guide+actguide:noise_20", {"steps": 8}
     settings = {"stage_shares": [2, 4, 2]}

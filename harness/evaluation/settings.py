@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from harness.core.stored_run import StoredRun
+from harness.evaluation.scores import BASE
 
 type Differences = dict[str, tuple[object, object]]
 
@@ -25,7 +26,7 @@ def other_differences(ours: Sequence[StoredRun], theirs: Sequence[StoredRun]) ->
         return {}
     first, second = (run.recipe for run in runs)
     if runs[0].manifest["label"] != runs[1].manifest["label"]:
-        if not all(run.manifest["config"].get("stages") or run.origin for run in runs):
+        if any(run.manifest["label"] == BASE for run in runs):
             return {}  # an untrained model used none of them
         named = {key for run in runs for key in run.variant_settings}
         first, second = ({k: v for k, v in _by_name(r).items() if k not in named} for r in runs)
