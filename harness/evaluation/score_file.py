@@ -25,6 +25,7 @@ _NAMED = re.compile(r"(?s)(.*) name=(\S+?)(\(changed\))?")
 _UNNAMED = re.compile(r"tasks=\S+ turns=\S+ reply=\S+ context=\S+ temperature=\S+ prompts=")
 """Ours, from when `nano` was the only protocol."""
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
+_GROUP_SPACE = re.compile(r"(?<=\d)\s(?=\d{3}\b)")
 _SWAPPED = str.maketrans(",.", ".,")
 _SUCCESS = {"1": 1, "1.0": 1, "1,0": 1, "true": 1, "0": 0, "0.0": 0, "0,0": 0, "false": 0}
 
@@ -161,6 +162,7 @@ def _has_decimal_comma(text: str) -> bool:
 
 
 def _number(text: str, decimal_comma: bool) -> float:
+    text = _GROUP_SPACE.sub("", text)
     if decimal_comma and "," in text:
         text = text.translate(_SWAPPED)
     with suppress(ValueError):
