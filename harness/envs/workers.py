@@ -109,6 +109,8 @@ class Worker:
         self.stop()
 
     def _last_words(self) -> str:
+        with suppress(subprocess.TimeoutExpired):  # its channel closes before it writes them
+            self.process.wait(1)
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 1000))
         return self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
 
