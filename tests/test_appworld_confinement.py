@@ -17,7 +17,8 @@ from harness.envs.appworld.lite.environment import AppWorldLite, LiteSettings
 from tests.test_appworld import DONE, login, play, solution
 
 SECRET = "planted-7f3a"
-STUBBORN = "while True:\n    try:\n        {}\n    except BaseException:\n        pass"
+# In a function, or the timeout could land on a loop's jump, outside the `try`.
+STUBBORN = "def f():\n    {}\nwhile True:\n    try:\n        f()\n    except BaseException: pass"
 LIKE = """
 from_orm = __import__('importlib').import_module('appworld.apps.spotify.models')
 from_orm.SongLike.create(user_id={user_id}, song_id={song_id}).save()
@@ -117,7 +118,7 @@ def test_there_is_no_network(confined, unconfined):
             "timed out after 2 seconds. The Python session was restarted",
         ),
         (
-            STUBBORN.format("apis.spotify.show_genres()"),
+            STUBBORN.format("while True: apis.spotify.show_genres()"),
             "was restarted",
         ),
         ("x = bytearray(2**30)", "MemoryError"),
